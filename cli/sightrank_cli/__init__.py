@@ -1,0 +1,1 @@
+"""The `sightrank` command and its demo."""

@@ -1,0 +1,182 @@
+"""The spec: a TOML file that says what the data is and what to train on it."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from sightrank.errors import Invalid
+from sightrank.limits import MAX_LIST_LENGTH
+
+Side = Literal["request", "ad", "candidate"]
+FeatureType = Literal["category", "number", "tags", "words", "ads", "sentence"]
+ModelKind = Literal["factorized", "two_tower", "lr", "deep", "wide_deep", "wide_deep_usm"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DataSpec(Section):
+    log: str
+    label: str
+    ad_id: str
+    user_id: str | None = None
+    time: str | None = None
+    position: str | None = None
+    ads: str | None = None
+    image: str | None = None
+    description: str | None = None
+    split: Literal["time", "random"] | None = None
+    negative_sampling_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    skip_bad_rows: bool = False
+
+    @model_validator(mode="after")
+    def _time_split_needs_time(self) -> Self:
+        if self.split == "time" and self.time is None:
+            raise ValueError('split = "time" needs data.time')
+        return self
+
+
+class FeatureSpec(Section):
+    side: Side
+    type: FeatureType
+    max_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] = 50
+
+    @model_validator(mode="after")
+    def _type_suits_side(self) -> Self:
+        needed = {"ads": "request", "sentence": "ad"}.get(self.type, self.side)
+        if self.side != needed:
+            raise ValueError(f'type "{self.type}" needs side = "{needed}"')
+        return self
+
+
+class ModelSpec(Section):
+    kind: ModelKind = "factorized"
+    embedding_dim: PositiveInt | None = None
+    hidden: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    head: Literal["product", "additive"] = "product"
+    usm_fields: list[str] | None = None
+    usm_rank: Annotated[int, Field(ge=2, le=4)] = 3
+    visual: bool = True
+    visual_tables: Literal["projected", "free"] = "projected"
+    visual_vector: bool = True
+    visual_shuffle: bool = False
+    sentence_model: str | None = None
+
+
+class TrainSpec(Section):
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    forget_after_days: PositiveFloat = 60
+
+
+class CodebookSpec(Section):
+    image_model: str = "microsoft/resnet-50"
+    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    text_pooling: Literal["mean", "cls"] = "mean"
+    width: PositiveInt = 128
+    segments: PositiveInt = 4
+    codewords: Annotated[int, Field(ge=2)] | None = None
+    coarse: bool = True
+    coarse_codewords: Annotated[int, Field(ge=2)] | None = None
+    quantization: Literal["soft", "kmeans", "none"] = "soft"
+    fine_tune: bool = False
+    epochs: PositiveInt | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @model_validator(mode="after")
+    def _segments_divide_width(self) -> Self:
+        if self.width % self.segments:
+            raise ValueError(f"width ({self.width}) must be a multiple of segments ({self.segments})")
+        return self
+
+
+class Spec(Section):
+    data: DataSpec
+    features: dict[str, FeatureSpec] = {}
+    model: ModelSpec = ModelSpec()
+    train: TrainSpec = TrainSpec()
+    codebook: CodebookSpec = CodebookSpec()
+
+    @model_validator(mode="after")
+    def _columns_have_one_role(self) -> Self:
+        for role in ("label", "ad_id", "user_id", "time", "position", "image"):
+            if (column := getattr(self.data, role)) in self.features:
+                raise ValueError(f"features.{column} is already data.{role}; remove it from [features]")
+        return self
+
+    @property
+    def inputs(self) -> dict[str, FeatureSpec]:
+        """Everything a model reads: the two IDs, then the declared features."""
+        ids = {self.data.ad_id: FeatureSpec(side="ad", type="category")}
+        if self.data.user_id:
+            ids[self.data.user_id] = FeatureSpec(side="request", type="category")
+        return ids | self.features
+
+    def names(self, side: Side | None = None, type: FeatureType | None = None) -> list[str]:
+        """The declared features of a side, of a type, or both."""
+        return [n for n, f in self.features.items() if side in (None, f.side) and type in (None, f.type)]
+
+
+def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
+    """Reads a spec, applies `KEY=VALUE` overrides, and resolves its paths against its folder."""
+    try:
+        tree = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise Invalid(f"{path} is not a readable TOML file: {error}") from None
+    for override in overrides:
+        _override(tree, override)
+    try:
+        spec = Spec.model_validate(tree)
+    except ValidationError as error:
+        faults = "; ".join(_describe(fault["loc"], fault["type"], fault["msg"]) for fault in error.errors())
+        raise Invalid(f"{path}: {faults}") from None
+    return _resolved(spec, path.absolute().parent)
+
+
+def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    message = "unknown key" if kind == "extra_forbidden" else message.removeprefix("Value error, ")
+    return f"{'.'.join(map(str, location))}: {message}" if location else message
+
+
+def _override(tree: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    *sections, name = key.strip().split(".")
+    for section in sections:
+        tree = tree.setdefault(section, {})
+        if not isinstance(tree, dict):
+            raise Invalid(f"--set {override}: {section} is a value, not a section")
+    if not equals:
+        raise Invalid(f"--set {override}: expected KEY=VALUE, such as train.seed=1")
+    try:
+        tree[name] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        tree[name] = text  # a bare word, as shells leave it
+
+
+def _resolved(spec: Spec, folder: Path) -> Spec:
+    tree = spec.model_dump()
+    for key in ("log", "ads"):
+        if tree["data"][key]:
+            tree["data"][key] = str(folder / tree["data"][key])
+    for section, key in (
+        ("codebook", "image_model"),
+        ("codebook", "text_model"),
+        ("model", "sentence_model"),
+    ):
+        if (name := tree[section][key]) and (folder / name).is_dir():
+            tree[section][key] = str((folder / name).resolve())
+    return Spec.model_validate(tree)

@@ -1,0 +1,82 @@
+"""Redis, as a cache and a doorbell. Every call works, as a miss, when Redis is absent or failing."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from threading import Event
+from typing import Any
+
+import redis
+import structlog
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from sightrank.errors import Invalid
+
+_CHANNEL = "sightrank:changes"
+_TIMEOUT_SECONDS = 0.2
+_REST_SECONDS = 2.0
+
+log = structlog.get_logger()
+
+
+class Cache:
+    def __init__(self, url: str | None) -> None:
+        self._url = url
+        self._client = self._connect() if url else None
+        self._resting_until = 0.0
+        self.failures = 0
+
+    def _connect(self) -> redis.Redis:
+        try:
+            return redis.Redis.from_url(
+                str(self._url),
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+                max_connections=256,
+            )
+        except ValueError:
+            raise Invalid("SIGHTRANK_REDIS_URL must look like redis://host:port/0 or rediss://...") from None
+
+    def _attempt(self, command: Callable[[redis.Redis], Any]) -> Any:
+        """After a failure Redis is left alone for a while, so that a hung server costs one timeout."""
+        if self._client is None or time.monotonic() < self._resting_until:
+            return None
+        try:
+            return command(self._client)
+        except redis.RedisError as error:
+            self._resting_until = time.monotonic() + _REST_SECONDS
+            self.failures += 1
+            log.warning("redis is failing; continuing without it", reason=type(error).__name__)
+            return None
+
+    def get(self, key: str) -> bytes | None:
+        value: bytes | None = self._attempt(lambda client: client.get(f"sightrank:{key}"))
+        return value
+
+    def put(self, entries: Mapping[str, bytes], seconds: int) -> None:
+        def write(client: redis.Redis) -> None:
+            with client.pipeline(transaction=False) as pipeline:
+                for key, value in entries.items():
+                    pipeline.set(f"sightrank:{key}", value, ex=seconds)
+                pipeline.execute()
+
+        self._attempt(write)
+
+    def delete(self, key: str) -> None:
+        self._attempt(lambda client: client.delete(f"sightrank:{key}"))
+
+    def ring(self) -> None:
+        """Hints to every scorer that the database has changed."""
+        self._attempt(lambda client: client.publish(_CHANNEL, b""))
+
+    def listen(self, on_ring: Callable[[], None], stop: Event) -> None:
+        """Blocks until `stop`, on a connection of its own."""
+        while self._url and not stop.is_set():
+            with suppress(redis.RedisError), self._connect() as client, client.pubsub() as channel:
+                channel.subscribe(_CHANNEL)
+                while not stop.is_set():
+                    if channel.get_message(timeout=0.5):
+                        on_ring()
+            stop.wait(_REST_SECONDS)

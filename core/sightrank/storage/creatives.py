@@ -1,0 +1,21 @@
+"""Original pictures, stored by content hash. An ad's ID is never part of a path."""
+
+from sightrank.storage.encodings import content_hash
+from sightrank.storage.files import Files
+
+
+def creative_key(sha256: str) -> str:
+    return f"creatives/{sha256[:2]}/{sha256}"
+
+
+class Creatives:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def put(self, picture: bytes) -> str:
+        sha256 = content_hash(picture)
+        self._files.write(creative_key(sha256), picture)
+        return sha256
+
+    def read(self, sha256: str) -> bytes:
+        return self._files.read(creative_key(sha256))

@@ -1,0 +1,136 @@
+"""Connections, migrations and the change counter, for SQLite and PostgreSQL alike."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sightrank.errors import Conflict, Invalid, Unavailable
+from sightrank.storage import schema
+
+T = TypeVar("T")
+
+REVISION = "1"
+_MIGRATION_LOCK = 0x51687472
+
+
+class Head(NamedTuple):
+    change: int
+    mark: str
+
+
+def batched(items: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
+    """Splits work into lists that fit one statement's parameters."""
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+class Database:
+    def __init__(self, url: str, on_change: Callable[[], None]) -> None:
+        self.engine = _engine(url)
+        self._on_change = on_change
+        self._migrate()
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """A transaction that scorers need not hear of."""
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise Unavailable(f"the database is unavailable: {cause}") from error
+
+    @contextmanager
+    def change(self) -> Iterator[tuple[sa.Connection, int]]:
+        """A transaction that holds the writers' lock, and its change number."""
+        counter = schema.state.c.change
+        with self.connect() as connection:
+            number = connection.execute(
+                schema.state.update().values(change=counter + 1).returning(counter)
+            ).scalar_one()
+            connection.execute(
+                schema.changes.insert(), {"change": number, "mark": secrets.token_hex(8), "time": time.time()}
+            )
+            yield connection, number
+        self._on_change()
+
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        with self.connect() as connection:
+            return connection.execute(query).all()
+
+    def head(self, seen: Head | None = None) -> tuple[Head, bool]:
+        """The newest change, and whether `seen` is still part of the history that leads to it."""
+        table = schema.changes
+        wanted = table.c.change.in_(
+            [sa.select(schema.state.c.change).scalar_subquery(), seen[0] if seen else 0]
+        )
+        found = [Head(*row) for row in self.rows(sa.select(table.c.change, table.c.mark).where(wanted))]
+        return max(found), seen in found
+
+    def upsert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+        return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
+
+    def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+        """Inserts rows, overwriting the given columns of any that exist."""
+        if rows:
+            insert = self.upsert(table)
+            values = {name: insert.excluded[name] for name in rows[0] if name not in table.primary_key.c}
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=table.primary_key, set_=values), rows
+            )
+
+    def _migrate(self) -> None:
+        with self.connect() as connection:
+            versioned = sa.inspect(connection).has_table("alembic_version")
+            if (
+                versioned
+                and connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == REVISION
+            ):
+                return
+        # Alembic is slow to import, and nearly every start finds the schema current.
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", str(Path(__file__).parent / "migrations"))
+        with self.connect() as connection:
+            sqlite_lock, postgres_lock = "BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+            connection.exec_driver_sql(sqlite_lock if self.engine.name == "sqlite" else postgres_lock)
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise Conflict("the database was written by a newer Sightrank; upgrade this one") from None
+
+
+def _engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise Invalid("SIGHTRANK_DATABASE_URL is not a URL, such as postgresql://user@host/name") from None
+    options: dict[str, Any] = {"hide_parameters": True, "pool_timeout": 5, "max_overflow": 20}
+    if url.get_backend_name() == "sqlite":
+        engine = sa.create_engine(url, connect_args={"timeout": 30}, **options)
+        sa.event.listen(engine, "connect", _make_durable)
+        return engine
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise Invalid("SIGHTRANK_DATABASE_URL must be a sqlite:// or postgresql:// URL")
+    timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+    try:
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg"), connect_args=timeouts, pool_pre_ping=True, **options
+        )
+    except ImportError:
+        raise Invalid('PostgreSQL needs the "postgres" extra: pip install ".[postgres]"') from None
+
+
+def _make_durable(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")

@@ -1,0 +1,77 @@
+"""What each encoder made of each picture or text, by content hash. Entries never change."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+from sightrank.arrays import Array
+from sightrank.storage import schema
+from sightrank.storage.cache import Cache
+from sightrank.storage.database import Database, batched
+
+_CACHE_SECONDS = 30 * 86_400
+
+
+class Encoding(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Visual IDs, which a text lacks, and the vector that they quantize."""
+
+    ids: tuple[int, ...]
+    floats: bytes
+
+    @classmethod
+    def of(cls, ids: Iterable[int], vector: Array) -> "Encoding":
+        return cls(tuple(map(int, ids)), vector.astype("<f4").tobytes())
+
+    @property
+    def vector(self) -> Array:
+        return np.frombuffer(self.floats, "<f4")
+
+
+_decode = msgspec.msgpack.Decoder(Encoding).decode
+
+
+def content_hash(content: bytes | str) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+class Encodings:
+    def __init__(self, database: Database, cache: Cache) -> None:
+        self._database = database
+        self._cache = cache
+
+    def find(self, encoder: str, hashes: Iterable[str]) -> dict[str, Encoding]:
+        table = schema.encodings
+        query = sa.select(table.c.sha256, table.c.encoding).where(table.c.encoder == encoder)
+        return {
+            sha256: _decode(packed)
+            for batch in batched(set(hashes))
+            for sha256, packed in self._database.rows(query.where(table.c.sha256.in_(batch)))
+        }
+
+    def cached(self, encoder: str, sha256: str) -> Encoding | None:
+        try:
+            return _decode(self._cache.get(f"encoding:1:{encoder}:{sha256}") or b"")
+        except msgspec.DecodeError:
+            return None
+
+    def put(self, encoder: str, encodings: Mapping[str, Encoding]) -> None:
+        """The first encoding stored for a hash stays, so that its visual IDs never waver."""
+        for batch in batched(encodings.items()):
+            packed = {sha256: msgspec.msgpack.encode(encoding) for sha256, encoding in batch}
+            rows = [
+                {
+                    "encoder": encoder,
+                    "sha256": key,
+                    "first_id": next(iter(e.ids), None),
+                    "encoding": packed[key],
+                }
+                for key, e in batch
+            ]
+            with self._database.connect() as connection:
+                connection.execute(self._database.upsert(schema.encodings).on_conflict_do_nothing(), rows)
+            self._cache.put(
+                {f"encoding:1:{encoder}:{key}": value for key, value in packed.items()}, _CACHE_SECONDS
+            )

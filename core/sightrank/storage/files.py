@@ -1,0 +1,152 @@
+"""The file store: a folder, or an S3 bucket. A write is whole and durable once it returns."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from sightrank.errors import Invalid, NotFound, Unavailable
+
+
+class StoredFile(NamedTuple):
+    key: str
+    size: int
+    modified: float
+
+
+class Files(Protocol):
+    def write(self, key: str, content: bytes | Path) -> None: ...
+    def read(self, key: str) -> bytes: ...
+    def local(self, key: str) -> Path:
+        """A path on this machine for a file that never changes."""
+
+    def evict(self, prefix: str) -> None:
+        """Drops whatever copies `local` made under a prefix."""
+
+    def list(self, prefix: str) -> Iterator[StoredFile]: ...
+    def delete(self, key: str) -> None: ...
+
+
+def open_files(url: str | None, workspace: Path) -> Files:
+    if url is None:
+        return Folder(workspace)
+    if url.startswith("s3://"):
+        return Bucket(url, workspace / "cache")
+    if url.startswith(("file://", "/")):
+        return Folder(Path(url.removeprefix("file://")))
+    raise Invalid("SIGHTRANK_STORAGE_URL must start with s3:// or file://")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path`, durably, only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        scratch = Path(folder, "content")
+        yield scratch
+        _sync(scratch)
+        scratch.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _reporting(action: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFound(f"the file store has no {key}") from None
+    except OSError as error:
+        raise Unavailable(f"the file store could not {action} {key}: {error.strerror}") from error
+    except BaseError as error:
+        raise Unavailable(f"the file store is unreachable or refused to {action} {key}") from error
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def write(self, key: str, content: bytes | Path) -> None:
+        with _reporting("write", key), replacing(self._root / key) as scratch:
+            if isinstance(content, Path):
+                shutil.copyfile(content, scratch)
+            else:
+                scratch.write_bytes(content)
+
+    def read(self, key: str) -> bytes:
+        with _reporting("read", key):
+            return (self._root / key).read_bytes()
+
+    def local(self, key: str) -> Path:
+        with _reporting("read", key):
+            return (self._root / key).resolve(strict=True)
+
+    def evict(self, prefix: str) -> None:
+        """A folder is read in place, so there are no copies."""
+
+    def list(self, prefix: str) -> Iterator[StoredFile]:
+        for folder, _, names in os.walk(self._root / prefix):
+            for path in (Path(folder, name) for name in names):
+                try:
+                    status = path.stat()
+                except FileNotFoundError:  # another process deleted it meanwhile
+                    continue
+                yield StoredFile(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime)
+
+    def delete(self, key: str) -> None:
+        with _reporting("delete", key):
+            (self._root / key).unlink(missing_ok=True)
+
+
+class Bucket:
+    """Credentials, region and endpoint come from the usual `AWS_*` variables."""
+
+    def __init__(self, url: str, cache: Path) -> None:
+        self._cache = cache
+        with _reporting("open", url):
+            self._store = S3Store.from_url(
+                url,
+                client_options={"connect_timeout": timedelta(seconds=2), "timeout": timedelta(minutes=5)},
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+            )
+
+    def write(self, key: str, content: bytes | Path) -> None:
+        with _reporting("write", key):
+            self._store.put(key, content)
+
+    def read(self, key: str) -> bytes:
+        with _reporting("read", key):
+            return bytes(self._store.get(key).bytes())
+
+    def local(self, key: str) -> Path:
+        path = self._cache / key
+        if not path.exists():
+            with _reporting("read", key), replacing(path) as scratch, scratch.open("wb") as copy:
+                copy.writelines(self._store.get(key).stream())
+        return path
+
+    def evict(self, prefix: str) -> None:
+        shutil.rmtree(self._cache / prefix, ignore_errors=True)
+
+    def list(self, prefix: str) -> Iterator[StoredFile]:
+        with _reporting("list", prefix):
+            for page in self._store.list(prefix):
+                yield from (StoredFile(f["path"], f["size"], f["last_modified"].timestamp()) for f in page)
+
+    def delete(self, key: str) -> None:
+        with _reporting("delete", key):
+            self._store.delete(key)

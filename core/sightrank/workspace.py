@@ -1,0 +1,25 @@
+"""A workspace: one deployment's database, files and cache, opened together."""
+
+from sightrank.settings import Settings
+from sightrank.storage.bundles import Bundles
+from sightrank.storage.cache import Cache
+from sightrank.storage.creatives import Creatives
+from sightrank.storage.database import Database
+from sightrank.storage.encodings import Encodings
+from sightrank.storage.files import open_files
+
+
+class Workspace:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = settings.workspace.absolute()
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self.cache = Cache(settings.redis_url.get_secret_value() if settings.redis_url else None)
+        self.files = open_files(settings.storage_url, self.folder)
+        default_url = f"sqlite:///{self.folder / 'sightrank.db'}"
+        url = settings.database_url.get_secret_value() if settings.database_url else default_url
+        self.database = Database(url, on_change=self.cache.ring)
+
+        self.bundles = Bundles(self.database, self.files)
+        self.creatives = Creatives(self.files)
+        self.encodings = Encodings(self.database, self.cache)

@@ -1,0 +1,1 @@
+"""Trained modules to published ONNX bundles, checked against torch."""

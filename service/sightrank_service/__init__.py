@@ -1,0 +1,1 @@
+"""The scoring engine and its HTTP service. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Data reading, codebooks, CTR models, training and evaluation."""
