@@ -39,8 +39,7 @@ def export_graph(
         with _silence(), torch.no_grad():
             program = torch.onnx.export(
                 module.eval(),
-                (example,),
-                kwargs={},
+                (example, {}),  # a last dict is taken for keyword arguments
                 input_names=list(inputs),
                 output_names=outputs,
                 dynamic_shapes=({name: dynamic.get(name, {}) for name in inputs},),
@@ -67,7 +66,7 @@ def check_graph(module: nn.Module, path: Path, inputs: dict[str, Tensor], tolera
     for ours, theirs in zip(expected, found, strict=True):
         if ours.shape != theirs.shape:
             raise ExportFailed(
-                f"{path.name} gives shape {theirs.shape} where torch gives {ours.shape}; nothing was published"
+                f"{path.name} gives shape {theirs.shape}, and torch {ours.shape}; nothing was published"
             )
         scale = np.maximum(1, np.abs(ours)) if ours.dtype.kind == "f" else 1
         gap = (np.abs(ours.astype(np.float64) - theirs) / scale).max(initial=0)
