@@ -1,0 +1,178 @@
+"""Codebook and text encoder bundles: found by their settings, or else made and published."""
+
+import heapq
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+from sightrank.arrays import Array
+from sightrank.batching import encode_all
+from sightrank.encoders import FeatureExtractor, encode_missing, encoder_threads, quantize
+from sightrank.errors import Invalid, SightrankError
+from sightrank.graphs import Graph
+from sightrank.pictures import PREPARATION_VERSION, prepare
+from sightrank.progress import note
+from sightrank.spec import CodebookSpec
+from sightrank.storage.bundles import Bundle, Kind
+from sightrank.storage.database import batched
+from sightrank.storage.encodings import content_hash
+from sightrank.workspace import Workspace
+from sightrank_export.encoder_graphs import export_picture_backbone, export_quantizer, export_text_backbone
+from sightrank_training.codebook.backbones import PictureBackbone, Pooling, TextBackbone
+from sightrank_training.codebook.feature_cache import FeatureCache
+from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
+from sightrank_training.codebook.plan import MAX_PICTURES, MIN_DESCRIPTIONS
+from sightrank_training.codebook.trainer import TrainedCodebook, train_codebook
+from sightrank_training.distributed import from_first, training_device
+
+Descriptions = dict[str, str | None]
+
+
+def ensure_text_encoder(workspace: Workspace, name: str, pooling: Pooling = "mean") -> Bundle:
+    """Call it on every rank, or inside `from_first`."""
+    fingerprint = content_hash(json.dumps([name, pooling]))
+
+    def publish() -> str:
+        note(f"Exporting {name}")
+        backbone = TextBackbone(name, pooling)
+        with _scratch(workspace) as folder:
+            export_text_backbone(backbone, folder / "encoder.onnx")
+            backbone.tokenizer.save(str(folder / "tokenizer.json"))
+            details = {"width": backbone.width, "max_tokens": backbone.max_tokens, "name": name}
+            return workspace.bundles.publish("text", folder, details, fingerprint).id
+
+    return workspace.bundles.open(from_first(lambda: _newest(workspace, "text", fingerprint) or publish()))
+
+
+def ensure_codebook(
+    workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], reuse: bool = True
+) -> Bundle:
+    """`pictures` maps stored creatives' hashes to descriptions. Call it on every rank.
+
+    A new codebook comes with the encodings of the pictures that it was trained on: a bounded sample,
+    without the unreadable. `encode_missing` does the rest.
+    """
+    fingerprint = content_hash(json.dumps([spec.model_dump(), PREPARATION_VERSION], sort_keys=True))
+    if reuse and (newest := from_first(lambda: _newest(workspace, "codebook", fingerprint))):
+        return workspace.bundles.open(newest)
+    with _scratch(workspace) as folder:
+        draft = _Draft(workspace, spec, folder, fingerprint)
+        sample = _sample(pictures)
+        tune = spec.fine_tune and sum(map(bool, sample.values())) >= MIN_DESCRIPTIONS
+        return workspace.bundles.open(draft.fine_tuned(sample) if tune else draft.frozen(sample))
+
+
+def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
+    return next(iter(workspace.bundles.ids(kind, fingerprint)), None)
+
+
+def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
+    """Described pictures first, then by hash: as good as random, and stable as the catalogue grows."""
+    texts = {sha256: text if text and text.strip() else None for sha256, text in pictures.items()}
+    chosen = heapq.nsmallest(MAX_PICTURES, texts, key=lambda sha256: (texts[sha256] is None, sha256))
+    return {sha256: texts[sha256] for sha256 in chosen}
+
+
+@contextmanager
+def _scratch(workspace: Workspace) -> Iterator[Path]:
+    (parent := workspace.folder / "cache").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
+        yield Path(folder)
+
+
+class _Draft:
+    """A codebook bundle in the making. Every rank trains; the first alone extracts, exports and publishes."""
+
+    def __init__(self, workspace: Workspace, spec: CodebookSpec, folder: Path, fingerprint: str) -> None:
+        self._workspace = workspace
+        self._spec = spec
+        self._folder = folder
+        self._fingerprint = fingerprint
+        self._device = training_device(workspace.settings)
+        self._backbone = PictureBackbone(spec.image_model)
+
+    def frozen(self, sample: Descriptions) -> str:
+        # Texts come first, so that a misspelt model is reported before the long wait for the pictures.
+        texts = from_first(lambda: self._text_vectors(sample))
+        hashes, features = from_first(lambda: self._features(list(sample), self._workspace.folder / "cache"))
+        pairs = FrozenPairs(features, [texts.get(sha256) for sha256 in hashes])
+        trained = train_codebook(self._spec, pairs, self._device)
+        return from_first(lambda: self._publish(trained, hashes, features))
+
+    def fine_tuned(self, sample: Descriptions) -> str:
+        text_backbone = TextBackbone(self._spec.text_model, self._spec.text_pooling)
+        hashes = from_first(lambda: self._readable(list(sample)))
+        loaders, texts = list(self._loaders(hashes).values()), [sample[sha256] for sha256 in hashes]
+        trained = train_codebook(
+            self._spec, TunedPairs(self._backbone, text_backbone, loaders, texts), self._device
+        )
+        # Nothing will ask for these weights' features again, so their cache goes with the scratch folder.
+        with _scratch(self._workspace) as cache:
+            return from_first(lambda: self._publish(trained, *self._features(hashes, cache)))
+
+    def _text_vectors(self, sample: Descriptions) -> dict[str, Array]:
+        texts = {sha256: text for sha256, text in sample.items() if text}
+        if len(texts) < MIN_DESCRIPTIONS:
+            return {}
+        bundle = ensure_text_encoder(self._workspace, self._spec.text_model, self._spec.text_pooling)
+        contents = {content_hash(text): partial(str, text) for text in texts.values()}
+        encode_missing(self._workspace, bundle.id, contents)
+        found = self._workspace.encodings.find(bundle.id, contents)
+        return {sha256: found[content_hash(text)].vector for sha256, text in texts.items()}
+
+    def _readable(self, hashes: list[str]) -> list[str]:
+        decode = partial(prepare, size=self._backbone.image_size)
+        failures = encode_all("Checking pictures", self._loaders(hashes), decode, list, lambda _: None)
+        return _without(hashes, failures)
+
+    def _features(self, hashes: list[str], cache_folder: Path) -> tuple[list[str], Array]:
+        """Exports the backbone, and runs that graph on the pictures that the cache lacks."""
+        settings, path = self._workspace.settings, self._folder / "encoder.onnx"
+        note(f"Exporting {self._spec.image_model}")
+        export_picture_backbone(self._backbone, path)
+        cache = FeatureCache(cache_folder, self._backbone.checksum())
+        extractor = FeatureExtractor(
+            path, self._backbone.image_size, settings.device, encoder_threads(settings)
+        )
+        title, missing = f"Encoding pictures ({extractor.device})", self._loaders(cache.missing(hashes))
+        hashes = _without(hashes, encode_all(title, missing, extractor.prepare, extractor.extract, cache.put))
+        return hashes, cache.read(hashes)
+
+    def _loaders(self, hashes: list[str]) -> dict[str, Callable[[], bytes]]:
+        return {sha256: partial(self._workspace.creatives.read, sha256) for sha256 in hashes}
+
+    def _publish(self, trained: TrainedCodebook, hashes: list[str], features: Array) -> str:
+        path = self._folder / "quantizer.onnx"
+        export_quantizer(trained, features, path)
+        codewords = {
+            f"codewords.{i}": book.codewords.data for i, book in enumerate(trained.quantizer.codebooks)
+        }
+        save_file(codewords, self._folder / "codewords.safetensors")
+        details = {
+            "width": self._spec.width,
+            "sizes": trained.quantizer.sizes,
+            "coarse": trained.quantizer.coarse,
+            "image_size": self._backbone.image_size,
+            "usage": trained.usage,
+            "metrics": trained.metrics,
+            "history": trained.history,
+            "settings": self._spec.model_dump(),
+        }
+        bundle = self._workspace.bundles.publish("codebook", self._folder, details, self._fingerprint)
+        quantizer = Graph(path)
+        for rows in batched(range(len(hashes))):
+            encodings = zip((hashes[row] for row in rows), quantize(quantizer, features[rows]), strict=True)
+            self._workspace.encodings.put(bundle.id, dict(encodings))
+        return bundle.id
+
+
+def _without(hashes: list[str], failures: Mapping[str, SightrankError]) -> list[str]:
+    if readable := [sha256 for sha256 in hashes if sha256 not in failures]:
+        return readable
+    cause = f" ({next(iter(failures.values()))})" if failures else ""
+    raise Invalid(f"no ad has a readable picture{cause}; check data.image, or set model.visual = false")

@@ -1,0 +1,1 @@
+"""Learning visual IDs from pictures and their descriptions (Yu et al.)."""

@@ -1,0 +1,110 @@
+"""Pretrained picture and text networks, from a Hugging Face name or a folder."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from sightrank.errors import Invalid
+
+Pooling = Literal["mean", "cls"]
+
+_MAX_TOKENS = 256
+_IMAGENET = {"size": 224, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+
+class PictureBackbone(nn.Module):
+    """`pixels`, uint8 [B, size, size, 3], to features [B, F]."""
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        with _loading("picture", name):
+            network, missing = _network(name)
+            self.network = getattr(network, "vision_model", network)
+            if self.network.main_input_name != "pixel_values":
+                raise ValueError("it does not take pictures")
+            path = transformers.utils.cached_file(
+                name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+            )
+            settings: dict[str, Any] = _IMAGENET | (json.loads(Path(path).read_text()) if path else {})
+            size = settings.get("crop_size") or settings["size"]
+            self.image_size: int = size if isinstance(size, int) else min(size.values())
+        # A classifier's checkpoint often lacks the pooler, which would then be random.
+        self._has_pooler = not any("pooler" in key for key in missing)
+        mean, deviation = (torch.tensor(settings[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
+        self.register_buffer("gain", 1 / (255 * deviation))
+        self.register_buffer("offset", -mean / deviation)
+        self.eval()
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        output = self.network(pixel_values=inputs["pixels"].permute(0, 3, 1, 2) * self.gain + self.offset)
+        pooled = output.get("pooler_output") if self._has_pooler else None
+        features: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return features
+
+    def checksum(self) -> str:
+        """Names the weights themselves, since a model's name or folder can be reused."""
+        digest = hashlib.sha256(str(self.image_size).encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+
+class TextBackbone(nn.Module):
+    """`tokens` and `mask`, [B, length] each, to unit vectors [B, F]."""
+
+    def __init__(self, name: str, pooling: Pooling) -> None:
+        super().__init__()
+        with _loading("text", name):
+            network, _ = _network(name)
+            self.network = getattr(network, "text_model", network)
+            if self.network.main_input_name != "input_ids" or self.network.config.is_encoder_decoder:
+                raise ValueError("it is not a text encoder")
+            tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+            self.tokenizer: Tokenizer = tokenizer.backend_tokenizer
+        positions = getattr(self.network.config, "max_position_embeddings", _MAX_TOKENS)
+        self.max_tokens: int = min(_MAX_TOKENS, tokenizer.model_max_length, positions)
+        self.width: int = self.network.config.hidden_size
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(self.max_tokens)
+        self._pooling = pooling
+        self.eval()
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        states = self.network(input_ids=inputs["tokens"], attention_mask=inputs["mask"]).last_hidden_state
+        pooled = states[:, 0] if self._pooling == "cls" else (states * inputs["mask"][..., None]).sum(1)
+        return nn.functional.normalize(pooled, dim=1)
+
+
+def _network(name: str) -> tuple[Any, set[str]]:
+    """Safetensors only, because the older weight files are pickles."""
+    network, report = transformers.AutoModel.from_pretrained(
+        name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    )
+    if absent := sorted(key for key in report["missing_keys"] if "pooler" not in key and "weight" in key):
+        raise ValueError(f"its weights lack {absent[0]}")
+    return network, set(report["missing_keys"])
+
+
+@contextmanager
+def _loading(role: str, name: str) -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # the hub, the file formats and each architecture raise their own
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise Invalid(
+            f'the {role} model "{name}" cannot be loaded: {cause}. '
+            "Give a Hugging Face name, or a folder with config.json and safetensors weights."
+        ) from error

@@ -1,0 +1,36 @@
+"""Everything that is trained between the two backbones."""
+
+import torch
+from torch import Tensor, nn
+
+from sightrank_training.codebook.loss import ContrastiveLoss
+from sightrank_training.codebook.projection import Projection
+from sightrank_training.codebook.quantizer import Quantizer
+
+# On a small catalogue the texts alone would leave a few directions, and lose the rest of the picture.
+_ANCHOR_WEIGHT = 2.0
+
+
+class CodebookModel(nn.Module):
+    def __init__(self, pictures: Projection, texts: Projection, quantizer: Quantizer, anchored: bool) -> None:
+        super().__init__()
+        self.pictures = pictures
+        self.texts = texts
+        self.quantizer = quantizer
+        self.contrastive = ContrastiveLoss()
+        self._anchored = anchored
+
+    def loss(self, pictures: Tensor, texts: Tensor, described: Tensor, beta: float | None) -> Tensor:
+        """From backbone features. Without a β the quantizer is bypassed."""
+        vectors = self.pictures(pictures)
+        recovered = vectors if beta is None else self.quantizer.soft(vectors, beta)
+        loss: Tensor = self.contrastive(recovered, self.texts(texts), described)
+        # Keeps codewords among the pictures, those with no description included, so that none dies.
+        loss = loss + _squared_distance(recovered, vectors.detach())
+        if self._anchored:
+            loss = loss + _ANCHOR_WEIGHT * _squared_distance(vectors, self.pictures.untrained(pictures))
+        return loss
+
+
+def _squared_distance(left: Tensor, right: Tensor) -> Tensor:
+    return torch.square(left - right).sum(1).mean()

@@ -1,0 +1,69 @@
+"""Pictures with their descriptions, as the trainer reads them: cached features, or whole backbones."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sightrank.arrays import Array
+from sightrank.encoders import masked, tokenize
+from sightrank.pictures import prepare
+from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
+
+
+class Pairs(nn.Module):
+    """`load` gives some rows' inputs, on any thread; calling the module turns those into features."""
+
+    def __init__(self, described: Sequence[bool]) -> None:
+        super().__init__()
+        self.described = np.array(described, bool)
+
+    def load(self, rows: Array) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+
+class FrozenPairs(Pairs):
+    def __init__(self, pictures: Array, texts: Sequence[Array | None]) -> None:
+        super().__init__([text is not None for text in texts])
+        blank = np.zeros_like(next((text for text in texts if text is not None), np.zeros(1, np.float32)))
+        self._pictures = pictures
+        self._texts = np.stack([blank if text is None else text for text in texts])
+
+    def load(self, rows: Array) -> dict[str, Tensor]:
+        return {
+            "pictures": torch.from_numpy(self._pictures[rows]),
+            "texts": torch.from_numpy(self._texts[rows]),
+        }
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        return inputs["pictures"], inputs["texts"]
+
+
+class TunedPairs(Pairs):
+    """The backbones stay in evaluation mode: batch statistics would tie a picture to its batch and rank."""
+
+    def __init__(
+        self,
+        picture_backbone: PictureBackbone,
+        text_backbone: TextBackbone,
+        pictures: Sequence[Callable[[], bytes]],
+        texts: Sequence[str | None],
+    ) -> None:
+        super().__init__([text is not None for text in texts])
+        self.picture_backbone = picture_backbone
+        self.text_backbone = text_backbone
+        self._pictures = pictures
+        self._texts = texts
+
+    def load(self, rows: Array) -> dict[str, Tensor]:
+        pixels = np.stack([prepare(self._pictures[row](), self.picture_backbone.image_size) for row in rows])
+        tokens = [tokenize(self.text_backbone.tokenizer, self._texts[row] or "") for row in rows]
+        inputs = {"pixels": pixels} | masked(tokens, max(1, *map(len, tokens)))
+        return {name: torch.from_numpy(array) for name, array in inputs.items()}
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        # bfloat16 needs no loss scaling. Distances and the loss stay in float32.
+        mixed = inputs["pixels"].is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(inputs["pixels"].device.type, torch.bfloat16, enabled=mixed):
+            return self.picture_backbone(inputs).float(), self.text_backbone(inputs).float()
