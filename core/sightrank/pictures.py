@@ -38,7 +38,7 @@ pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_image
 Image.init()
 # Pillow checks every header and frame before it allocates, and refuses at twice this setting.
 Image.MAX_IMAGE_PIXELS = MAX_PICTURE_PIXELS // 2
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def prepare(data: bytes, size: int) -> Array:

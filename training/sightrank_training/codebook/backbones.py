@@ -11,13 +11,18 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+from transformers.utils.hub import cached_file
 
 from sightrank.errors import Invalid
 
 Pooling = Literal["mean", "cls"]
 
 _MAX_TOKENS = 256
-_IMAGENET = {"size": 224, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_IMAGENET: dict[str, Any] = {
+    "size": 224,
+    "image_mean": [0.485, 0.456, 0.406],
+    "image_std": [0.229, 0.224, 0.225],
+}
 
 
 class PictureBackbone(nn.Module):
@@ -33,10 +38,7 @@ class PictureBackbone(nn.Module):
             self.network = getattr(network, "vision_model", network)
             if self.network.main_input_name != "pixel_values":
                 raise ValueError("it does not take pictures")
-            path = transformers.utils.cached_file(
-                name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
-            )
-            settings: dict[str, Any] = _IMAGENET | (json.loads(Path(path).read_text()) if path else {})
+            settings = _IMAGENET | _preprocessing(name)
             size = settings.get("crop_size") or settings["size"]
             self.image_size: int = size if isinstance(size, int) else min(size.values())
         # A classifier's checkpoint often lacks the pooler, which would then be random.
@@ -94,6 +96,14 @@ def _network(name: str) -> tuple[Any, set[str]]:
     if absent := sorted(key for key in report["missing_keys"] if "pooler" not in key and "weight" in key):
         raise ValueError(f"its weights lack {absent[0]}")
     return network, set(report["missing_keys"])
+
+
+def _preprocessing(name: str) -> dict[str, Any]:
+    try:
+        path = cached_file(name, "preprocessor_config.json")
+    except OSError:  # a folder saved from the bare network has none
+        return {}
+    return dict(json.loads(Path(path).read_text())) if path else {}
 
 
 @contextmanager

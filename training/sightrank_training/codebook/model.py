@@ -7,8 +7,8 @@ from sightrank_training.codebook.loss import ContrastiveLoss
 from sightrank_training.codebook.projection import Projection
 from sightrank_training.codebook.quantizer import Quantizer
 
-# On a small catalogue the texts alone would leave a few directions, and lose the rest of the picture.
-_ANCHOR_WEIGHT = 2.0
+# Holds vectors near the untrained projection, so that they keep what no description mentions.
+_ANCHOR_WEIGHT = 0.5
 
 
 class CodebookModel(nn.Module):

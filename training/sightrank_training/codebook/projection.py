@@ -35,7 +35,8 @@ class Projection(nn.Module):
         self.change = nn.Parameter(torch.zeros_like(start))
 
     def forward(self, features: Tensor) -> Tensor:
-        return _unit((features - self.mean) @ self.basis @ (self.start + self.change))
+        # Grouped so that ONNX Runtime folds the weights into one small matrix when it loads them.
+        return _unit((features - self.mean) @ (self.basis @ (self.start + self.change)))
 
     def untrained(self, features: Tensor) -> Tensor:
         return _unit((features - self.mean) @ self.basis @ self.start)

@@ -23,9 +23,9 @@ from sightrank_training.codebook.projection import Projection
 from sightrank_training.codebook.quantizer import Quantizer
 from sightrank_training.distributed import average_gradients, from_first, gather, rank, world_size
 
-_BETAS = (1, 10)
+_FIRST_BETA, _LAST_BETA = 1, 10
 _HEAD_RATE = 3e-3
-_CODEWORD_RATE = 1e-3
+_CODEWORD_RATE = 3e-4
 _BACKBONE_RATE = 2e-5
 _PATIENCE_EPOCHS = 2
 _MAX_HELD_OUT = 2_000
@@ -33,6 +33,8 @@ _MAX_PCA_ROWS = 20_000
 _PREFETCH_BATCHES = 8
 # Fewer files than this may well be copies of one picture.
 _MIN_PICTURES_TO_DIFFER = 16
+# IDs that recover the vectors this well have lost nothing, however few codewords they use.
+_NEGLIGIBLE_ERROR = 0.05
 
 
 class Collapsed(Invalid):
@@ -88,12 +90,14 @@ class _Trainer:
         quantizer.load_state_dict(from_first(lambda: self._fitted_codewords(vectors)))
         initial_usage = usage = self._usage(vectors)
         if supervised and quantizer.sizes and self._spec.quantization == "soft":
-            self._stage("quantized", np.geomspace(*reversed(_BETAS), epochs)[::-1].tolist())
+            # Counted from the end, so that a single epoch is a nearly hard one.
+            self._stage("quantized", np.geomspace(_LAST_BETA, _FIRST_BETA, epochs)[::-1].tolist())
             vectors = self._vectors()
             usage = self._usage(vectors)
-        check_usage(initial_usage, usage)
+        if (error := self._quantization_error(vectors)) > _NEGLIGIBLE_ERROR:
+            check_usage(initial_usage, usage)
 
-        metrics = {"pictures": len(vectors), "quantization_error": self._quantization_error(vectors)}
+        metrics = {"pictures": len(vectors), "quantization_error": error}
         if supervised:
             metrics |= {"held_out_pairs": len(self._held_out), **self._validate(hard=True)}
         self._pairs.cpu()
