@@ -22,6 +22,8 @@ _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
 # The further frames of other formats are pages, depth maps or previews.
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 _MAX_FRAMES = 100
+# A JPEG decoded straight to the final size would miss the filter that smooths every other format.
+_DRAFT_MARGIN = 1.2
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -68,7 +70,8 @@ def _render(data: bytes, fit: Callable[[Size], Size]) -> Image.Image:
             if image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False):
                 return _representative_frame(image, fit)
             if image.format in ("JPEG", "MPO"):
-                image.draft(None, fit(image.size))
+                width, height = fit(image.size)
+                image.draft(None, (round(width * _DRAFT_MARGIN), round(height * _DRAFT_MARGIN)))
             return _still(image, fit)
     except Image.DecompressionBombError:
         raise TooLarge(

@@ -165,4 +165,4 @@ def test_every_public_test_picture_is_prepared(real_data):
 )
 def test_real_variants_of_a_picture_agree(real_data, pattern):
     first, *others = (path.read_bytes() for path in sorted((real_data / "images").glob(pattern)))
-    assert max(gap(first, other) for other in others) < 7  # the lossy files differ this much themselves
+    assert max(gap(first, other) for other in others) < 4
