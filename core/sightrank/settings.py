@@ -24,11 +24,12 @@ class Settings(BaseSettings):
     encoder_threads: PositiveInt | None = None
 
     role: Role = "all"
-    shed_after_ms: PositiveFloat = 20
+    shed_after_ms: PositiveFloat = 10
     profile_deadline_ms: PositiveFloat = 25
-    write_timeout_seconds: PositiveFloat = 3
+    write_timeout_seconds: PositiveFloat = 5
     uploads_per_second: PositiveFloat = 100
     drain_seconds: NonNegativeInt = 2
+    metrics_folder: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     record: bool = True

@@ -71,7 +71,6 @@ class ModelSpec(Section):
     visual: bool = True
     visual_tables: Literal["projected", "free"] = "projected"
     visual_vector: bool = True
-    visual_shuffle: bool = False
     sentence_model: str | None = None
 
 

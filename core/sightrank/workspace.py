@@ -1,12 +1,18 @@
 """A workspace: one deployment's database, files and cache, opened together."""
 
 from sightrank.settings import Settings
+from sightrank.storage.ads import Ads
 from sightrank.storage.bundles import Bundles
 from sightrank.storage.cache import Cache
 from sightrank.storage.creatives import Creatives
 from sightrank.storage.database import Database
+from sightrank.storage.deployments import Deployments
 from sightrank.storage.encodings import Encodings
+from sightrank.storage.events import Events
 from sightrank.storage.files import open_files
+from sightrank.storage.keys import Keys
+from sightrank.storage.outcomes import Outcomes
+from sightrank.storage.users import Users
 
 
 class Workspace:
@@ -20,6 +26,12 @@ class Workspace:
         url = settings.database_url.get_secret_value() if settings.database_url else default_url
         self.database = Database(url, on_change=self.cache.ring)
 
+        self.ads = Ads(self.database)
         self.bundles = Bundles(self.database, self.files)
         self.creatives = Creatives(self.files)
+        self.deployments = Deployments(self.database)
         self.encodings = Encodings(self.database, self.cache)
+        self.keys = Keys(self.database)
+        self.outcomes = Outcomes(self.database)
+        self.users = Users(self.database, self.cache)
+        self.events = Events(self.database, self.users)

@@ -39,7 +39,11 @@ class Listing(msgspec.Struct, frozen=True):
 
 
 class DamagedBundle(Conflict):
-    pass
+    reason = "damaged"
+
+
+class NewerBundle(DamagedBundle):
+    reason = "newer_format"
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class Bundles:
         try:
             tree = msgspec.json.decode(self._files.read(f"bundles/{bundle_id}/manifest.json"), type=dict)
             if isinstance(version := tree.get("format"), int) and version > FORMAT:
-                raise DamagedBundle(
+                raise NewerBundle(
                     f"bundle {bundle_id} has format {version}, newer than {FORMAT}; upgrade Sightrank"
                 )
             return Bundle(msgspec.convert(tree, Manifest), self._files)

@@ -1,5 +1,6 @@
 """Redis, as a cache and a doorbell. Every call works, as a miss, when Redis is absent or failing."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -7,7 +8,6 @@ from threading import Event
 from typing import Any
 
 import redis
-import structlog
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -17,7 +17,7 @@ _CHANNEL = "sightrank:changes"
 _TIMEOUT_SECONDS = 0.2
 _REST_SECONDS = 2.0
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Cache:
@@ -25,7 +25,7 @@ class Cache:
         self._url = url
         self._client = self._connect() if url else None
         self._resting_until = 0.0
-        self.failures = 0
+        self.failing = False
 
     def _connect(self) -> redis.Redis:
         try:
@@ -44,12 +44,15 @@ class Cache:
         if self._client is None or time.monotonic() < self._resting_until:
             return None
         try:
-            return command(self._client)
+            result = command(self._client)
         except redis.RedisError as error:
             self._resting_until = time.monotonic() + _REST_SECONDS
-            self.failures += 1
-            log.warning("redis is failing; continuing without it", reason=type(error).__name__)
+            if not self.failing:
+                log.warning("Redis is failing (%s); continuing without it", type(error).__name__)
+            self.failing = True
             return None
+        self.failing = False
+        return result
 
     def get(self, key: str) -> bytes | None:
         value: bytes | None = self._attempt(lambda client: client.get(f"sightrank:{key}"))
@@ -72,11 +75,14 @@ class Cache:
         self._attempt(lambda client: client.publish(_CHANNEL, b""))
 
     def listen(self, on_ring: Callable[[], None], stop: Event) -> None:
-        """Blocks until `stop`, on a connection of its own."""
+        """Blocks until `stop`, on a connection of its own. It also keeps `failing` current."""
         while self._url and not stop.is_set():
             with suppress(redis.RedisError), self._connect() as client, client.pubsub() as channel:
                 channel.subscribe(_CHANNEL)
                 while not stop.is_set():
-                    if channel.get_message(timeout=0.5):
+                    if channel.get_message(timeout=1):
                         on_ring()
+                    else:
+                        self._attempt(redis.Redis.ping)
+            self._attempt(redis.Redis.ping)
             stop.wait(_REST_SECONDS)

@@ -17,5 +17,8 @@ class Creatives:
         self._files.write(creative_key(sha256), picture)
         return sha256
 
+    def has(self, sha256: str) -> bool:
+        return self._files.exists(creative_key(sha256))
+
     def read(self, sha256: str) -> bytes:
         return self._files.read(creative_key(sha256))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -15,6 +15,7 @@ from sightrank.errors import Conflict, Invalid, Unavailable
 from sightrank.storage import schema
 
 T = TypeVar("T")
+Topic = Literal["ads", "users", "setup"]
 
 REVISION = "1"
 _MIGRATION_LOCK = 0x51687472
@@ -49,7 +50,7 @@ class Database:
             raise Unavailable(f"the database is unavailable: {cause}") from error
 
     @contextmanager
-    def change(self) -> Iterator[tuple[sa.Connection, int]]:
+    def change(self, topic: Topic = "setup") -> Iterator[tuple[sa.Connection, int]]:
         """A transaction that holds the writers' lock, and its change number."""
         counter = schema.state.c.change
         with self.connect() as connection:
@@ -57,7 +58,8 @@ class Database:
                 schema.state.update().values(change=counter + 1).returning(counter)
             ).scalar_one()
             connection.execute(
-                schema.changes.insert(), {"change": number, "mark": secrets.token_hex(8), "time": time.time()}
+                schema.changes.insert(),
+                {"change": number, "mark": secrets.token_hex(8), "topic": topic, "time": time.time()},
             )
             yield connection, number
         self._on_change()
@@ -66,14 +68,14 @@ class Database:
         with self.connect() as connection:
             return connection.execute(query).all()
 
-    def head(self, seen: Head | None = None) -> tuple[Head, bool]:
-        """The newest change, and whether `seen` is still part of the history that leads to it."""
+    def since(self, seen: Head | None) -> tuple[Head, set[Topic] | None]:
+        """The newest change, and what has changed: None if `seen` is no part of this database's history."""
         table = schema.changes
-        wanted = table.c.change.in_(
-            [sa.select(schema.state.c.change).scalar_subquery(), seen[0] if seen else 0]
-        )
-        found = [Head(*row) for row in self.rows(sa.select(table.c.change, table.c.mark).where(wanted))]
-        return max(found), seen in found
+        newest = sa.select(schema.state.c.change).scalar_subquery()
+        query = sa.select(table.c.change, table.c.mark, table.c.topic).order_by(table.c.change)
+        if seen and (rows := self.rows(query.where(table.c.change >= seen.change))) and rows[0][:2] == seen:
+            return Head(*rows[-1][:2]), {row.topic for row in rows[1:]}
+        return Head(*self.rows(query.where(table.c.change == newest))[0][:2]), None
 
     def upsert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)

@@ -51,6 +51,24 @@ class Encodings:
             for sha256, packed in self._database.rows(query.where(table.c.sha256.in_(batch)))
         }
 
+    def of(self, encoder: str | None, sha256: str | None) -> Encoding | None:
+        return self.find(encoder, [sha256]).get(sha256) if encoder and sha256 else None
+
+    def of_ads(
+        self, codebook: str, owner: str | None, first_id: int | None, limit: int
+    ) -> dict[str, Encoding]:
+        """The encodings of ads' pictures, by ad; of one owner's and one first visual ID, if given."""
+        table, ads = schema.encodings, schema.ads
+        query = sa.select(ads.c.ad_id, table.c.encoding).join_from(
+            table, ads, ads.c.image_sha256 == table.c.sha256
+        )
+        query = query.where(table.c.encoder == codebook, ~ads.c.deleted).limit(limit)
+        if owner is not None:
+            query = query.where(ads.c.owner == owner)
+        if first_id is not None:
+            query = query.where(table.c.first_id == first_id)
+        return {ad_id: _decode(packed) for ad_id, packed in self._database.rows(query)}
+
     def cached(self, encoder: str, sha256: str) -> Encoding | None:
         try:
             return _decode(self._cache.get(f"encoding:1:{encoder}:{sha256}") or b"")

@@ -1,10 +1,11 @@
 """The file store: a folder, or an S3 bucket. A write is whole and durable once it returns."""
 
+import math
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -24,6 +25,7 @@ class StoredFile(NamedTuple):
 class Files(Protocol):
     def write(self, key: str, content: bytes | Path) -> None: ...
     def read(self, key: str) -> bytes: ...
+    def exists(self, key: str) -> bool: ...
     def local(self, key: str) -> Path:
         """A path on this machine for a file that never changes."""
 
@@ -32,6 +34,8 @@ class Files(Protocol):
 
     def list(self, prefix: str) -> Iterator[StoredFile]: ...
     def delete(self, key: str) -> None: ...
+    def delete_all(self, prefix: str) -> None: ...
+    def free_bytes(self) -> float: ...
 
 
 def open_files(url: str | None, workspace: Path) -> Files:
@@ -79,6 +83,7 @@ def _reporting(action: str, key: str) -> Iterator[None]:
 class Folder:
     def __init__(self, root: Path) -> None:
         self._root = root
+        root.mkdir(parents=True, exist_ok=True)
 
     def write(self, key: str, content: bytes | Path) -> None:
         with _reporting("write", key), replacing(self._root / key) as scratch:
@@ -90,6 +95,9 @@ class Folder:
     def read(self, key: str) -> bytes:
         with _reporting("read", key):
             return (self._root / key).read_bytes()
+
+    def exists(self, key: str) -> bool:
+        return (self._root / key).exists()
 
     def local(self, key: str) -> Path:
         with _reporting("read", key):
@@ -110,6 +118,13 @@ class Folder:
     def delete(self, key: str) -> None:
         with _reporting("delete", key):
             (self._root / key).unlink(missing_ok=True)
+
+    def delete_all(self, prefix: str) -> None:
+        with _reporting("delete", prefix), suppress(FileNotFoundError):
+            shutil.rmtree(self._root / prefix)
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(self._root).free
 
 
 class Bucket:
@@ -132,6 +147,11 @@ class Bucket:
         with _reporting("read", key):
             return bytes(self._store.get(key).bytes())
 
+    def exists(self, key: str) -> bool:
+        with suppress(NotFound), _reporting("read", key):
+            return bool(self._store.head(key))
+        return False
+
     def local(self, key: str) -> Path:
         path = self._cache / key
         if not path.exists():
@@ -150,3 +170,11 @@ class Bucket:
     def delete(self, key: str) -> None:
         with _reporting("delete", key):
             self._store.delete(key)
+
+    def delete_all(self, prefix: str) -> None:
+        with _reporting("delete", prefix):
+            self._store.delete([file.key for file in self.list(prefix)])
+        self.evict(prefix)
+
+    def free_bytes(self) -> float:
+        return math.inf

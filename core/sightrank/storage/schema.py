@@ -20,6 +20,7 @@ changes = Table(
     metadata,
     Column("change", BigInteger, primary_key=True, autoincrement=False),
     Column("mark", Text, nullable=False),
+    Column("topic", Text, nullable=False),
     Column("time", Double, nullable=False),
 )
 
@@ -107,7 +108,8 @@ events = Table(
     Column("shown", Double),
     Column("clicked", Double),
     Column("position", Integer),
-    Column("charge", Double),
+    Column("impression_charge", Double),
+    Column("click_charge", Double),
     Column("received", Double, nullable=False),
 )
 

@@ -12,7 +12,7 @@ down_revision = None
 _TEXT, _BIG, _INT, _REAL, _FLAG = sa.Text, sa.BigInteger, sa.Integer, sa.Double, sa.Boolean
 _TABLES: dict[str, tuple[dict[str, type], dict[str, type], dict[str, type]]] = {
     "state": ({}, {"change": _BIG}, {"canary": _TEXT, "canary_share": _REAL, "staged": _TEXT}),
-    "changes": ({"change": _BIG}, {"mark": _TEXT, "time": _REAL}, {}),
+    "changes": ({"change": _BIG}, {"mark": _TEXT, "topic": _TEXT, "time": _REAL}, {}),
     "ads": (
         {"ad_id": _TEXT},
         {"source": _TEXT, "deleted": _FLAG, "features": _TEXT, "change": _BIG},
@@ -35,7 +35,13 @@ _TABLES: dict[str, tuple[dict[str, type], dict[str, type], dict[str, type]]] = {
     "events": (
         {"request_id": _TEXT, "ad_id": _TEXT},
         {"received": _REAL},
-        {"shown": _REAL, "clicked": _REAL, "position": _INT, "charge": _REAL},
+        {
+            "shown": _REAL,
+            "clicked": _REAL,
+            "position": _INT,
+            "impression_charge": _REAL,
+            "click_charge": _REAL,
+        },
     ),
     "outcomes": (
         {"hour": _BIG, "model": _TEXT, "new_ad": _FLAG},
@@ -58,4 +64,6 @@ def upgrade() -> None:
     op.create_index("encodings_by_first_id", "encodings", ["encoder", "first_id"])
     op.create_index("ix_users_change", "users", ["change"])
     op.execute("INSERT INTO state (change) VALUES (0)")
-    op.execute(f"INSERT INTO changes (change, mark, time) VALUES (0, '{secrets.token_hex(8)}', 0)")
+    op.execute(
+        f"INSERT INTO changes (change, mark, topic, time) VALUES (0, '{secrets.token_hex(8)}', 'setup', 0)"
+    )

@@ -1,0 +1,46 @@
+"""`events build` and `prune`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sightrank.errors import Invalid
+from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
+from sightrank_cli.output import show, table
+
+app = typer.Typer(name="events", help="Turn impressions and clicks into a training log.")
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
+
+
+@app.command()
+def build(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder of Parquet files to bring up to date.")
+    ],
+    window: Annotated[str, typer.Option(help="How long after an impression a click counts.")] = "30m",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Join events to the requests that were served. It is safe to run again.
+
+    Example: sightrank events build --out logs && sightrank train spec.toml --warm-start --set data.log=logs
+    """
+    if not (duration := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", window)):
+        raise Invalid(f"--window {window}: expected a duration such as 90s, 30m, 2h or 1d")
+    from sightrank_service.loop.building import build_log
+
+    counts = build_log(open_workspace(workspace), out, float(duration[1]) * _SECONDS[duration[2]])
+    show(as_json, counts, table([name.replace("_", " ") for name in counts], [list(counts.values())]))
+
+
+def prune(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Remove events, recorded requests, models and creatives that are past their retention."""
+    from sightrank_service.loop.retention import prune
+
+    removed = prune(open_workspace(workspace))
+    show(
+        as_json, removed, table(("removed", "count"), [(k.replace("_", " "), n) for k, n in removed.items()])
+    )

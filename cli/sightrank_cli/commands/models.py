@@ -1,0 +1,71 @@
+"""`models`."""
+
+from typing import Annotated
+
+import typer
+
+from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
+from sightrank_cli.output import show, table
+
+app = typer.Typer(name="models", help="See and choose which model is live.")
+
+_COLUMNS = (
+    "id",
+    "state",
+    "kind",
+    "AUC",
+    "new-ad AUC",
+    "log loss",
+    "shown",
+    "CTR",
+    "charge",
+    "live calibration",
+)
+
+
+@app.command("list")
+def list_models(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """List models, newest first, with validation metrics and what `events build` has seen of them live."""
+    from sightrank.model_listing import list_models
+
+    models = list_models(open_workspace(workspace))
+    rows = [
+        (
+            model["id"],
+            f"canary {model['share']:.0%}" if model["state"] == "canary" else model["state"],
+            model["kind"],
+            model["metrics"]["all"]["auc"],
+            model["metrics"]["new"]["auc"],
+            model["metrics"]["all"]["logloss"],
+            *model["online"].values(),
+        )
+        for model in models
+    ]
+    show(as_json, models, table(_COLUMNS, rows))
+
+
+@app.command()
+def promote(
+    model: Annotated[str, typer.Argument(metavar="ID")],
+    share: Annotated[float, typer.Option(help="Under 1, the share of users for a canary.")] = 1.0,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a model live, even one that the gate refused.
+
+    Example: sightrank models promote model-20270102-093000-5f2a --share 0.05
+    """
+    from sightrank.promotion import promote
+
+    promote(open_workspace(workspace), model, share)
+    state = "is live" if share == 1 else f"is the canary, for {share:.1%} of users"
+    show(as_json, {"model": model, "share": share}, f"{model} {state}")
+
+
+@app.command()
+def rollback(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """End the canary or, if there is none, return to the previous model."""
+    from sightrank.promotion import rollback
+
+    model = rollback(open_workspace(workspace))
+    show(as_json, {"model": model}, f"{model} is live")

@@ -1,0 +1,56 @@
+"""`demo`, `init`, `train` and `compare`."""
+
+from typing import Annotated
+
+import typer
+
+from sightrank.errors import Conflict
+from sightrank_cli.options import JsonOption, SetOption, SpecArgument, WorkspaceOption, open_workspace
+from sightrank_cli.output import metrics_table, show
+
+
+def demo(overrides: SetOption = None, workspace: WorkspaceOption = None) -> None:
+    """Draw ads, simulate clicks, train, serve, upload a new ad and rank it."""
+    from sightrank_cli.demo.tour import run_demo
+
+    run_demo(open_workspace(workspace), overrides or [])
+
+
+def init() -> None:
+    """Draft a spec from your own files."""
+
+
+def train(
+    spec: SpecArgument,
+    overrides: SetOption = None,
+    warm_start: Annotated[
+        bool, typer.Option("--warm-start", help="Continue from the live model on newer rows, behind a gate.")
+    ] = False,
+    promote: Annotated[bool, typer.Option(help="Make the new model live.")] = True,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a model, export it and make it live.
+
+    Example: sightrank train spec.toml --set model.kind=wide_deep_usm
+    """
+    from sightrank.spec import load_spec
+
+    loaded = load_spec(spec, overrides or [])
+    from sightrank_export.release import release
+
+    if not (done := release(open_workspace(workspace), loaded, warm_start, promote)):
+        return  # another process of this torchrun job reports
+    state = (
+        "is live" if done.promoted else f"is not live; `sightrank models promote {done.model}` makes it so"
+    )
+    summary = (
+        f"On validation rows:\n{metrics_table(done.metrics)}\n\nReport: {done.report}\n{done.model} {state}"
+    )
+    show(as_json, done._asdict(), summary)
+    if done.refusals:
+        raise Conflict(f"the gate refused {done.model}: {'; '.join(done.refusals)}")
+
+
+def compare() -> None:
+    """Train variants of a spec, and compare them."""

@@ -1,0 +1,1 @@
+"""The demo: drawn ads and simulated clicks, taken through the whole product."""

@@ -1,0 +1,102 @@
+"""Runs the demo."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import httpx
+from sightrank.client import Client
+from sightrank_export.release import release
+
+from sightrank.api import Candidate
+from sightrank.errors import Conflict, Unavailable
+from sightrank.model_card import model_cards
+from sightrank.progress import note
+from sightrank.spec import load_spec
+from sightrank.workspace import Workspace
+from sightrank_cli.demo.world import COLOURS, DrawnAd, World
+from sightrank_cli.output import metrics_table, table
+
+_START_SECONDS = 60
+
+
+def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
+    folder = workspace.folder / "demo"
+    if any(card.spec.data.log != str(folder / "clicks.csv") for card in model_cards(workspace)):
+        raise Conflict(f"{workspace.folder} holds your own models; give the demo another --workspace")
+    world = World()
+    note(f"Drawing {len(world.ads)} ads. The clicks on them are simulated, so the figures below are too.")
+    done = release(workspace, load_spec(world.write(folder), overrides), warm_start=False, promote=True)
+    assert done
+    print(f"Trained {done.model} on simulated clicks. On validation rows:\n{metrics_table(done.metrics)}")
+
+    _, key = workspace.keys.create("admin")
+    new_ad = world.add_ad("red")
+    (picture := folder / "new-ad.png").write_bytes(new_ad.picture())
+    with _serving() as url, Client(url, key) as client:
+        record = client.put_ad("new-ad", new_ad.picture(), {"topic": new_ad.topic})
+        print(
+            f"\nUploaded new-ad, a red {new_ad.shape} that nobody has seen. Its visual IDs: {record.visual_ids}"
+        )
+        _show_ranks(client, world, new_ad)
+
+    command = "sightrank" if shutil.which("sightrank") else shlex.quote(os.path.relpath(sys.argv[0]))
+    request = {"user_id": "u1", "candidates": [{"ad_id": "new-ad", "bid": 0.5}, {"ad_id": "ad1", "bid": 0.5}]}
+    print(
+        f"\nThe report: {done.report}\n"
+        f"\nServe it, with a console at http://127.0.0.1:8000:\n"
+        f"  {command} serve --workspace {shlex.quote(os.path.relpath(workspace.folder))}\n"
+        f"\nThen, in another terminal:\n  KEY={key}\n"
+        f'  curl -X PUT -H "Authorization: Bearer $KEY" -F image=@{shlex.quote(os.path.relpath(picture))}'
+        " http://127.0.0.1:8000/v1/ads/new-ad\n"
+        f"  curl -H \"Authorization: Bearer $KEY\" http://127.0.0.1:8000/v1/score -d '{json.dumps(request)}'"
+    )
+
+
+def _show_ranks(client: Client, world: World, new_ad: DrawnAd) -> None:
+    colours = [colour for colour in COLOURS if colour != "red"]
+    ads = {ad.ad_id: ad for ad in (next(ad for ad in world.ads if ad.colour == colour) for colour in colours)}
+    ads["new-ad"] = new_ad
+    liking = world.colour_tastes[:, 0] - world.colour_tastes.mean(axis=1)
+    for user, taste in ((liking.argmax(), "likes"), (liking.argmin(), "dislikes")):
+        ranked = client.score([Candidate(ad_id, 0.5) for ad_id in ads], user_id=world.users[user]).results
+        rows = [
+            (result.rank, result.ad_id, ads[result.ad_id].description, result.pctr, result.ecpm)
+            for result in ranked
+        ]
+        print(f"\nRanks for {world.users[user]}, who {taste} red, at 0.50 a click:")
+        print(table(("rank", "ad", "picture", "pCTR", "eCPM"), rows))
+
+
+@contextmanager
+def _serving() -> Iterator[str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
+    quiet = os.environ | {
+        "SIGHTRANK_LOG_LEVEL": "warning",
+        "SIGHTRANK_DRAIN_SECONDS": "0",
+        "SIGHTRANK_ROLE": "all",
+    }
+    with subprocess.Popen(
+        [sys.executable, "-m", "sightrank_cli", "serve", "--port", str(port)], env=quiet
+    ) as server:
+        try:
+            while server.poll() is None and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    if httpx.get(f"{url}/readyz", trust_env=False).is_success:
+                        break
+                time.sleep(0.1)
+            else:
+                raise Unavailable("the demo's server did not start")
+            yield url
+        finally:
+            server.terminate()

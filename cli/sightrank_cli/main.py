@@ -1,0 +1,55 @@
+"""The `sightrank` command."""
+
+import sys
+
+import typer
+
+from sightrank.errors import SightrankError
+from sightrank_cli.commands import ads, codebook, events, keys, models, scoring, training
+from sightrank_cli.options import WorkspaceOption, use_workspace
+
+_TRAINING_MODULES = {
+    "torch",
+    "transformers",
+    "onnx",
+    "safetensors",
+    "sklearn",
+    "scipy",
+    "matplotlib",
+    "jinja2",
+}
+
+app = typer.Typer(
+    name="sightrank",
+    help="Click-through rates and eCPM ranks, above all for new ads.",
+    epilog="Start with `sightrank demo`, or with `sightrank init clicks.csv --ads ads.csv` on your own data.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (training.demo, training.init, training.train, training.compare):
+    app.command(rich_help_panel="Train")(command)
+for command in (scoring.predict, scoring.evaluate, scoring.serve):
+    app.command(rich_help_panel="Score")(command)
+for group in (keys, ads, models, codebook, events):
+    app.add_typer(group.app, no_args_is_help=True, rich_help_panel="Operate")
+app.command(rich_help_panel="Operate")(events.prune)
+
+
+@app.callback()
+def _before_any_command(workspace: WorkspaceOption = None) -> None:
+    use_workspace(workspace)
+
+
+def main() -> None:
+    try:
+        app()
+    except SightrankError as error:
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+    except OSError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_MODULES:
+            raise
+        sys.exit(
+            f'error: this command needs {error.name}; install the training extra: pip install ".[train]"'
+        )

@@ -1,0 +1,74 @@
+"""Vocabularies: tokens to rows of a model's one embedding table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sightrank.features.values import token
+
+PADDING = 0
+_TOKENS_PER_LINE = 1_000
+
+
+class Vocabulary:
+    """Row `unknown` stands for every unseen value, and the known tokens follow it.
+
+    In a list an empty token is padding; a missing category is a token like any other.
+    """
+
+    def __init__(self, unknown: int, is_list: bool) -> None:
+        self.unknown = unknown
+        self.rows: dict[str, int] = {}
+        self._is_list = is_list
+
+    def __len__(self) -> int:
+        return len(self.rows) + 1
+
+    def extend(self, tokens: Sequence[str]) -> None:
+        first = self.unknown + len(self)
+        self.rows.update(zip(tokens, range(first, first + len(tokens)), strict=True))
+
+    def rows_of(self, values: Sequence[Any]) -> list[int]:
+        get = self.rows.get
+        try:
+            return [get(value) or self._row_of(token(value)) for value in values]
+        except TypeError:
+            raise ValueError("expected text or a number") from None
+
+    def _row_of(self, token: str) -> int:
+        return PADDING if self._is_list and not token else self.rows.get(token) or self._unseen(token)
+
+    def _unseen(self, token: str) -> int:
+        return self.unknown
+
+
+class GrowingVocabulary(Vocabulary):
+    """Gives each unseen token a provisional row, so that training reads a log only once."""
+
+    def __init__(self, numbers: Iterator[int], is_list: bool) -> None:
+        super().__init__(next(numbers), is_list)
+        self._numbers = numbers
+
+    def _unseen(self, token: str) -> int:
+        self.rows[token] = row = next(self._numbers)
+        return row
+
+
+def write_vocabularies(path: Path, vocabularies: dict[str, Vocabulary]) -> None:
+    """JSON Lines of `[feature, tokens]`, in short lines so that a busy scorer can pause between them."""
+    with path.open("wb") as file:
+        for name, vocabulary in vocabularies.items():
+            tokens = list(vocabulary.rows)
+            for start in range(0, len(tokens), _TOKENS_PER_LINE):
+                file.write(msgspec.json.encode([name, tokens[start : start + _TOKENS_PER_LINE]]) + b"\n")
+
+
+def read_vocabularies(path: Path, vocabularies: dict[str, Vocabulary], pause: Callable[[], None]) -> None:
+    with path.open("rb") as file:
+        for line in file:
+            name, tokens = msgspec.json.decode(line)
+            if name in vocabularies:
+                vocabularies[name].extend(tokens)
+                pause()

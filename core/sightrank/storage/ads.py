@@ -1,0 +1,162 @@
+"""The catalogue: every ad, its owner, and where it came from."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from sightrank.errors import Forbidden, NotFound
+from sightrank.storage import schema
+from sightrank.storage.database import Database, batched
+
+_table = schema.ads
+
+
+class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    ad_id: str
+    features: dict[str, Any] = {}
+    image_sha256: str | None = None
+    deleted: bool = False
+    change: int = 0
+    source: Literal["file", "upload"] = "file"
+    owner: str | None = None
+
+    def same_content(self, other: "Ad") -> bool:
+        return (self.features, self.image_sha256, self.deleted) == (
+            other.features,
+            other.image_sha256,
+            other.deleted,
+        )
+
+
+_SELECT = sa.select(*(_table.c[name] for name in Ad.__struct_fields__))
+_decode = msgspec.json.Decoder().decode
+
+
+def _ads(rows: Iterable[Any]) -> list[Ad]:
+    return [Ad(ad_id, _decode(features), *rest) for ad_id, features, *rest in rows]
+
+
+def refreshes(stored: Ad | None) -> bool:
+    """Whether a spec's file may overwrite this ad: it never undoes an upload or a deletion."""
+    return stored is None or (stored.source == "file" and not stored.deleted)
+
+
+Decide = Callable[[Ad, Ad | None], Ad | None]
+"""From the offered ad and the stored one, the ad to store, if any."""
+
+
+class Ads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def find(self, ad_ids: Iterable[str]) -> dict[str, Ad]:
+        """Deleted ads are included."""
+        with self._database.connect() as connection:
+            return {ad.ad_id: ad for batch in batched(ad_ids) for ad in _find(connection, batch)}
+
+    def get(self, ad_id: str, advertiser: str | None) -> Ad:
+        return _visible(self.find([ad_id]).get(ad_id), ad_id, advertiser)
+
+    def check_owner(self, ad_id: str, advertiser: str) -> None:
+        _check_owner(self.find([ad_id]).get(ad_id), advertiser)
+
+    def changed(self, after: int = -1, until: int | None = None, page: int = 4_000) -> Iterator[list[Ad]]:
+        """Pages of the ads whose last change is in `(after, until]`, in the order of change."""
+        query = _SELECT.order_by(_table.c.change, _table.c.ad_id).limit(page)
+        if until is not None:
+            query = query.where(_table.c.change <= until)
+        start = _table.c.change > after
+        while ads := _ads(self._database.rows(query.where(start))):
+            yield ads
+            if len(ads) < page:
+                return
+            start = sa.tuple_(_table.c.change, _table.c.ad_id) > (ads[-1].change, ads[-1].ad_id)
+
+    def active(self) -> Iterator[list[Ad]]:
+        return ([ad for ad in page if not ad.deleted] for page in self.changed())
+
+    def count(self) -> int:
+        return int(self._database.rows(sa.select(sa.func.count()).select_from(_table))[0][0])
+
+    def versions(self, ad_ids: Iterable[str]) -> dict[str, list[Ad]]:
+        """Every kept version of each ad, newest first."""
+        past = schema.past_ads
+        query = sa.select(past.c.ad_id, past.c.features, past.c.image_sha256, past.c.deleted, past.c.change)
+        found = {ad_id: [ad] for ad_id, ad in self.find(ad_ids).items()}
+        for batch in batched(list(found)):
+            for ad in _ads(
+                self._database.rows(query.where(past.c.ad_id.in_(batch)).order_by(past.c.change.desc()))
+            ):
+                found[ad.ad_id].append(ad)
+        return found
+
+    def upload(
+        self, ads: Sequence[Ad], advertiser: str | None, check: Callable[[sa.Connection], None], claim: bool
+    ) -> int:
+        """Replaces ads as their uploader. With `claim`, even an unchanged ad stops following its file."""
+
+        def decide(ad: Ad, stored: Ad | None) -> Ad | None:
+            _check_owner(stored, advertiser)
+            if stored and stored.same_content(ad) and (stored.source == "upload" or not claim):
+                return None
+            return msgspec.structs.replace(ad, source="upload", owner=stored.owner if stored else advertiser)
+
+        return self._write(ads, decide, check)
+
+    def refresh(self, ads: Sequence[Ad]) -> int:
+        """Brings ads in line with a spec's file."""
+        return self._write(
+            ads, lambda ad, old: ad if refreshes(old) and not (old and old.same_content(ad)) else None
+        )
+
+    def delete(self, ad_id: str, advertiser: str | None) -> None:
+        def decide(ad: Ad, stored: Ad | None) -> Ad:
+            return Ad(ad_id, deleted=True, source="upload", owner=_visible(stored, ad_id, advertiser).owner)
+
+        self._write([Ad(ad_id)], decide)
+
+    def _write(
+        self, ads: Sequence[Ad], decide: Decide, check: Callable[[sa.Connection], None] | None = None
+    ) -> int:
+        """Decides under the writers' lock, so no other change slips between reading and writing."""
+        offered = {ad.ad_id: ad for ad in ads}
+        with self._database.change("ads") as (connection, change):
+            if check:
+                check(connection)
+            stored = {ad.ad_id: ad for batch in batched(offered) for ad in _find(connection, batch)}
+            chosen = [new for ad in offered.values() if (new := decide(ad, stored.get(ad.ad_id)))]
+            now = time.time()
+            past = [_row(old) | {"replaced": now} for ad in chosen if (old := stored.get(ad.ad_id))]
+            self._database.replace(connection, schema.past_ads, past)
+            rows = [_row(ad) | {"change": change, "source": ad.source, "owner": ad.owner} for ad in chosen]
+            self._database.replace(connection, _table, rows)
+        return len(chosen)
+
+
+def _find(connection: sa.Connection, ad_ids: list[str]) -> list[Ad]:
+    return _ads(connection.execute(_SELECT.where(_table.c.ad_id.in_(ad_ids))))
+
+
+def _row(ad: Ad) -> dict[str, Any]:
+    return {
+        "ad_id": ad.ad_id,
+        "features": msgspec.json.encode(ad.features).decode(),
+        "image_sha256": ad.image_sha256,
+        "deleted": ad.deleted,
+        "change": ad.change,
+    }
+
+
+def _check_owner(stored: Ad | None, advertiser: str | None) -> None:
+    if stored and advertiser not in (None, stored.owner):
+        raise Forbidden(f"ad ID {stored.ad_id!r} is taken by someone else", "ad_id")
+
+
+def _visible(ad: Ad | None, ad_id: str, advertiser: str | None) -> Ad:
+    """Another advertiser's ad looks just like one that does not exist."""
+    if ad is None or ad.deleted or advertiser not in (None, ad.owner):
+        raise NotFound(f"there is no ad {ad_id!r}", "ad_id")
+    return ad

@@ -1,0 +1,81 @@
+"""Which model is live, which came before it, and which is on trial."""
+
+import msgspec
+import sqlalchemy as sa
+
+from sightrank.errors import Conflict
+from sightrank.storage import schema
+from sightrank.storage.database import Database
+
+
+class Deployment(msgspec.Struct, frozen=True):
+    live: str | None = None
+    previous: str | None = None
+    canary: str | None = None
+    canary_share: float = 0.0
+    staged: str | None = None
+    """A model about to go live: uploads already encode for it."""
+
+    @property
+    def models(self) -> list[str]:
+        """Every model that uploads must be encoded for, the live one first."""
+        return [*dict.fromkeys(filter(None, (self.live, self.canary, self.previous, self.staged)))]
+
+
+_promotions = schema.promotions
+_STANDING = (
+    sa.select(_promotions.c.model)
+    .where(~_promotions.c.rolled_back)
+    .group_by(_promotions.c.model)
+    .order_by(sa.func.max(_promotions.c.change).desc())
+    .limit(2)
+)
+_STATE = sa.select(schema.state.c.canary, schema.state.c.canary_share, schema.state.c.staged)
+
+
+def read_deployment(connection: sa.Connection) -> Deployment:
+    live, previous, *_ = [*connection.scalars(_STANDING), None, None]
+    canary, share, staged = connection.execute(_STATE).one()
+    return Deployment(live, previous, canary, share or 0.0, staged)
+
+
+class Deployments:
+    """Only flips the switches; `sightrank.promotion` prepares the catalogue first."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def current(self) -> Deployment:
+        with self._database.connect() as connection:
+            return read_deployment(connection)
+
+    def rolled_back(self) -> set[str]:
+        return {
+            row.model for row in self._database.rows(_promotions.select().where(_promotions.c.rolled_back))
+        }
+
+    def stage(self, model: str) -> None:
+        with self._database.change() as (connection, _):
+            connection.execute(schema.state.update().values(staged=model))
+
+    def switch(self, model: str, share: float, rolling_back: str | None = None) -> None:
+        """Makes the staged model live or, with a share under 1, the canary."""
+        with self._database.change() as (connection, change):
+            if read_deployment(connection).staged != model:
+                raise Conflict(
+                    "another promotion started meanwhile; see `sightrank models list` and try again"
+                )
+            if rolling_back:
+                connection.execute(
+                    _promotions.update().where(_promotions.c.model == rolling_back).values(rolled_back=True)
+                )
+            if share == 1:
+                connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
+            canary = model if share < 1 else None
+            connection.execute(
+                schema.state.update().values(staged=None, canary=canary, canary_share=share % 1)
+            )
+
+    def end_canary(self) -> None:
+        with self._database.change() as (connection, _):
+            connection.execute(schema.state.update().values(canary=None, canary_share=None))

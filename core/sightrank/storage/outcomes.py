@@ -1,0 +1,47 @@
+"""How each model did in real traffic, by hour, and for new and old ads."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from sightrank.storage import schema
+from sightrank.storage.database import Database
+
+_table = schema.outcomes
+
+
+class Outcome(NamedTuple):
+    model: str
+    new_ad: bool
+    impressions: int
+    clicks: int
+    predicted: float
+    charge: float
+
+
+class Outcomes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, hour: int, outcomes: Sequence[Outcome]) -> None:
+        """`hour` is in epoch seconds."""
+        with self._database.change() as (connection, _):
+            connection.execute(_table.delete().where(_table.c.hour == hour))
+            self._database.replace(
+                connection, _table, [outcome._asdict() | {"hour": hour} for outcome in outcomes]
+            )
+
+    def totals(self, latest_hours: int | None = None) -> list[Outcome]:
+        """Over all time, or over the latest hours that have been built."""
+        groups = (_table.c.model, _table.c.new_ad)
+        query = sa.select(*groups, *(sa.func.sum(_table.c[name]) for name in Outcome._fields[2:])).group_by(
+            *groups
+        )
+        if latest_hours:
+            newest = sa.select(sa.func.max(_table.c.hour)).correlate(None).scalar_subquery()
+            query = query.where(_table.c.hour > newest - 3600 * latest_hours)
+        return [
+            Outcome(m, new, int(shown), int(clicks), *sums)
+            for m, new, shown, clicks, *sums in self._database.rows(query)
+        ]

@@ -1,0 +1,67 @@
+"""The SQL that reads a cell as each kind of value, and says when it cannot."""
+
+from typing import Literal, NamedTuple
+
+from sightrank.features.values import MAX_NUMBER
+from sightrank.limits import MAX_ID_LENGTH
+from sightrank.tables import sql
+from sightrank.tables.sources import Source
+from sightrank.tables.writing import GUARD
+
+Kind = Literal["id", "text", "list", "number", "label", "time"]
+
+TYPES: dict[Kind, str] = {
+    "id": "VARCHAR",
+    "text": "VARCHAR",
+    "list": "VARCHAR[]",
+    "number": "DOUBLE",
+    "label": "BOOLEAN",
+    "time": "DOUBLE",
+}
+
+
+class Cell(NamedTuple):
+    value: str
+    is_bad: str = "false"
+    expected: str = ""
+
+
+def cell(source: Source, column: str, kind: Kind) -> Cell:
+    text = source.text(column)
+    if source.delimiter and kind in ("id", "text", "list"):
+        unguarded = f"regexp_replace({text}, '^''({GUARD.replace(chr(39), chr(39) * 2)})', '\\1')"
+        text = f"CASE WHEN starts_with({text}, '''') THEN {unguarded} ELSE {text} END"
+    if kind == "text":
+        return Cell(text)
+    if kind == "list":
+        return Cell(source.items(column) or f"split({text}, '|')")
+    text = f"trim({text}, ' \t\r\u00a0')" if kind == "id" else text
+    if kind == "id":
+        is_bad = f"coalesce(length({text}), 0) NOT BETWEEN 1 AND {MAX_ID_LENGTH} OR contains({text}, chr(0))"
+        return Cell(text, is_bad, f"an ID of 1 to {MAX_ID_LENGTH} characters")
+    number = _number(source, text)
+    if kind == "number":
+        value = f"CASE WHEN abs({number}) <= {MAX_NUMBER} THEN {number} END"
+        if source.is_built:
+            return Cell(sql.name(column))  # its NaN says "had none", where a null says nothing
+        missing = f"lower(trim(coalesce({text}, ''))) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
+        return Cell(value, f"{value} IS NULL AND NOT {missing}", "a plain number, such as 1234.5")
+    if kind == "label":
+        numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
+        value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
+        return Cell(value, f"{value} IS NULL", "a click label, such as 1/0, true/false or yes/no")
+    unit = f"CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1e6 ELSE 1e9 END"
+    value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
+    return Cell(
+        value, f"NOT coalesce(isfinite({value}), false)", "an ISO time, or epoch seconds or milliseconds"
+    )
+
+
+def _number(source: Source, text: str) -> str:
+    """A comma is a decimal mark between semicolons; elsewhere `1,234` is ambiguous, and refused."""
+    plain = f"TRY_CAST({text} AS DOUBLE)"
+    with_comma = f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
+    if source.delimiter == ";":
+        return with_comma
+    ambiguous = f"regexp_full_match({text}, ' *[+-]?[1-9][0-9]{{0,2}},[0-9]{{3}} *')"
+    return f"coalesce({plain}, CASE WHEN NOT {ambiguous} THEN {with_comma} END)"

@@ -1,0 +1,48 @@
+"""Who may do what. All of it is decided from the headers, before a body is read."""
+
+import asyncio
+import time
+
+from sightrank.errors import Forbidden, RateLimited, Unauthorized
+from sightrank.storage.keys import Key, Scope, key_hash
+from sightrank_service.follower import Follower
+
+_FRESH_KEY_SECONDS = 0.5
+_BURST_SECONDS = 2
+
+
+class Access:
+    def __init__(self, follower: Follower, uploads_per_second: float) -> None:
+        self._follower = follower
+        self._rate = uploads_per_second
+        self._due: dict[str, float] = {}
+
+    def known_key(self, authorization: bytes) -> Key | None:
+        scheme, _, secret = authorization.partition(b" ")
+        return (
+            self._follower.setup.keys.get(key_hash(secret.strip())) if scheme.lower() == b"bearer" else None
+        )
+
+    async def fresh_key(self, authorization: bytes) -> Key | None:
+        """A key may have been made a moment ago, so an unknown one waits for one more look at the database."""
+        asked = time.monotonic()
+        if b" sr_" in authorization and self._follower.database_answers:
+            self._follower.wake.set()
+            while not self._follower.synced_since(asked) and time.monotonic() < asked + _FRESH_KEY_SECONDS:
+                await asyncio.sleep(0.005)
+        return self.known_key(authorization)
+
+    def count_upload(self, key: Key) -> None:
+        now = time.monotonic()
+        due = max(self._due.get(key.id, now), now)
+        if due - now >= _BURST_SECONDS:
+            raise RateLimited(f"this key may upload {self._rate:g} ads a second")
+        self._due[key.id] = due + 1 / self._rate
+
+
+def permit(key: Key | None, needed: Scope | None) -> Key:
+    if key is None or key.revoked:
+        raise Unauthorized("send a valid key, as `Authorization: Bearer KEY`", "Authorization")
+    if needed and key.scope != needed and key.scope != "admin":
+        raise Forbidden(f"this key has scope {key.scope}, and this route needs {needed}", "Authorization")
+    return key

@@ -1,0 +1,99 @@
+"""Assembles one worker's application."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from sightrank.api import Problem
+from sightrank.errors import Invalid, SightrankError
+from sightrank.settings import load_settings
+from sightrank.workspace import Workspace
+from sightrank_service.http import ads, feedback, probes
+from sightrank_service.http.front import MAX_UPLOAD_BYTES, Front
+from sightrank_service.http.openapi import complete_schema
+from sightrank_service.http.wire import BodyReader, problem
+from sightrank_service.logs import configure_logging
+from sightrank_service.service import Service
+from sightrank_service.uploads import MAX_CONCURRENT_UPLOADS
+
+_CONSOLE = Path(__file__).parent / "console"
+_CONSOLE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; form-action 'none'"
+
+
+def create_app() -> Front:
+    settings = load_settings()
+    configure_logging(settings.log_level)
+    service = Service(Workspace(settings))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        _drop_readiness_on_sigterm(service)
+        service.start()
+        yield
+        service.stop()
+
+    app = FastAPI(
+        title="Sightrank",
+        summary="Click-through rates and eCPM ranks, above all for new ads",
+        version=version("sightrank"),
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_UPLOAD_BYTES,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _explain),
+    )
+    app.state.service, app.state.bodies = service, BodyReader()
+    app.state.upload_slots = asyncio.Semaphore(MAX_CONCURRENT_UPLOADS)
+    for routes in (ads, feedback, probes):
+        app.include_router(routes.router)
+    app.add_api_route("/v1/score", _only_post, methods=["POST"], include_in_schema=False)
+    app.add_api_route("/", _console, include_in_schema=False)
+    app.mount("/console", StaticFiles(directory=_CONSOLE))
+    complete_schema(app)
+    return Front(service, app, app.state.bodies)
+
+
+async def _console() -> FileResponse:
+    return FileResponse(_CONSOLE / "index.html", headers={"content-security-policy": _CONSOLE_POLICY})
+
+
+async def _only_post() -> None:
+    """Never runs, since `Front` answers first. It makes the router give other methods a 405."""
+
+
+async def _explain(_: Request, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        body = msgspec.json.encode(Problem(error.detail, None))
+        return Response(body, error.status_code, error.headers, "application/json")
+    if isinstance(error, RequestValidationError):
+        field = str(error.errors()[0]["loc"][-1])
+        error = Invalid(f"{field}: {error.errors()[0]['msg']}", field)
+    answer = problem(error)
+    return Response(
+        answer.body, answer.status, {name.decode(): value.decode() for name, value in answer.headers}
+    )
+
+
+def _drop_readiness_on_sigterm(service: Service) -> None:
+    begin_shutdown = signal.getsignal(signal.SIGTERM)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        service.draining = True
+        if callable(begin_shutdown):
+            begin_shutdown(number, frame)
+
+    signal.signal(signal.SIGTERM, handle)

@@ -1,0 +1,91 @@
+"""The routes for ad servers, other than scoring: events, users and the serving models."""
+
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+
+from sightrank import api
+from sightrank.errors import Conflict, NotFound
+from sightrank.features.values import token
+from sightrank.limits import MAX_FEATURES_BYTES
+from sightrank.model_card import ModelCard
+from sightrank_service.http.handling import json_body, path_id, reply, service_of
+from sightrank_service.http.openapi import UserId, described
+from sightrank_service.loop.intake import clickers, showings
+
+router = APIRouter(prefix="/v1")
+
+
+@router.post("/events", tags=["Events"], openapi_extra=described(api.Accepted, (400, 413), api.EventBatch))
+async def post_events(request: Request) -> Response:
+    """Takes impressions and clicks, in any order and with any repeats. Needs scope `score`."""
+    service, events = service_of(request), (await json_body(request, api.EventBatch)).events
+    histories = service.follower.setup.declarations.histories if service.profiles.in_use else {}
+
+    def store() -> None:
+        if checked := showings(events):
+            service.recorder.flush()  # so that these events can be joined as soon as they are acknowledged
+            users = clickers(service.workspace, events) if histories else {}
+            service.workspace.events.add(checked, users, histories)
+            if users:
+                service.follower.sync()
+
+    await service.in_stores(store)
+    clicks = sum(event.type == "click" for event in events)
+    service.instruments.events.add(clicks, "click")
+    service.instruments.events.add(len(events) - clicks, "impression")
+    return reply(api.Accepted(len(events)))
+
+
+@router.put(
+    "/users/{user_id}", tags=["Users"], openapi_extra=described(api.Profile, (400, 413), api.ProfileUpdate)
+)
+async def put_user(request: Request, user_id: UserId) -> Response:
+    """Replaces a user's stored request features. Needs scope `score`."""
+    service, user_id = service_of(request), _user(user_id)
+    features = (await json_body(request, api.ProfileUpdate, MAX_FEATURES_BYTES)).features
+    service.follower.setup.declarations.check("request", features)
+    await service.change(partial(service.workspace.users.put, user_id, features))
+    return reply(api.Profile(user_id, features))
+
+
+@router.get("/users/{user_id}", tags=["Users"], openapi_extra=described(api.Profile, (404,)))
+async def get_user(request: Request, user_id: UserId) -> Response:
+    """A user's stored features. Needs scope `score`."""
+    service, user_id = service_of(request), _user(user_id)
+    if (features := await service.in_stores(partial(service.workspace.users.get, user_id))) is None:
+        raise NotFound("this user has no profile", "user_id")
+    return reply(api.Profile(user_id, features))
+
+
+@router.delete("/users/{user_id}", tags=["Users"], openapi_extra=described(api.Deleted))
+async def delete_user(request: Request, user_id: UserId) -> Response:
+    """Removes any profile, and keeps the user out of later logs and models. Needs scope `score`."""
+    service, user_id = service_of(request), _user(user_id)
+    await service.change(partial(service.workspace.users.erase, user_id))
+    return reply(api.Deleted(user_id))
+
+
+@router.get("/models", tags=["Models"], openapi_extra=described(api.Models, (409,)))
+async def get_models(request: Request) -> Response:
+    """The live model and any canary, with their features and validation metrics. Needs scope `score`."""
+    setup = service_of(request).follower.setup
+    deployed = setup.deployment
+    if not (live := setup.cards.get(deployed.live or "")):
+        raise Conflict("no model is live yet; run `sightrank train`")
+    canary = setup.cards.get(deployed.canary or "")
+    return reply(
+        api.Models(_info(live, 1 - deployed.canary_share), canary and _info(canary, deployed.canary_share))
+    )
+
+
+def _user(escaped: str) -> str:
+    return token(path_id(escaped, "user_id"))
+
+
+def _info(card: ModelCard, share: float) -> api.ModelInfo:
+    features = {
+        name: api.FeatureInfo(feature.side, feature.type) for name, feature in card.spec.features.items()
+    }
+    kind, metrics = card.spec.model.kind, card.details.metrics
+    return api.ModelInfo(card.id, kind, card.created, share, card.pins.codebook, features, metrics)

@@ -1,0 +1,25 @@
+"""Keeps background work from starving requests of the interpreter lock."""
+
+import time
+
+
+class Pacer:
+    """Called between small steps of work, it sleeps in proportion to them while requests are arriving."""
+
+    def __init__(self) -> None:
+        self.last_request = float("-inf")
+        self._resumed = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return time.perf_counter() - self.last_request < 0.1
+
+    @property
+    def step(self) -> int:
+        """How many ads to handle between pauses."""
+        return 64 if self.busy else 512
+
+    def pause(self) -> None:
+        if self.busy:
+            time.sleep(min(2 * (time.perf_counter() - self._resumed), 0.003))
+        self._resumed = time.perf_counter()

@@ -1,0 +1,1 @@
+"""The scoring engine. It knows the three parts of a model, and nothing of any model kind."""
