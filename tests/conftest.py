@@ -2,9 +2,30 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from sightrank.settings import Settings
 from sightrank.workspace import Workspace
+from tests.support.processes import RedisServer, Server
+from tests.support.shop import Shop
+
+REAL_DATA = os.environ.get("SIGHTRANK_TEST_DATA")
+
+# Tests must never reach a developer's own database, bucket or Redis.
+for name in [name for name in os.environ if name.startswith(("SIGHTRANK_", "AWS_"))]:
+    del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs everything, so a skip there means that something went untested."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture
@@ -21,6 +42,49 @@ def backbones(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    if not os.environ.get("SIGHTRANK_TEST_DATA"):
-        pytest.skip("SIGHTRANK_TEST_DATA does not name the real data")
-    return Path(os.environ["SIGHTRANK_TEST_DATA"])
+    return Path(REAL_DATA) if REAL_DATA else pytest.skip("SIGHTRANK_TEST_DATA does not name the real data")
+
+
+@pytest.fixture(scope="session")
+def trained_shop(tmp_path_factory, backbones):
+    """Never changed: tests take a copy."""
+    return Shop.train(tmp_path_factory.mktemp("shop"), backbones)
+
+
+@pytest.fixture
+def shop(trained_shop, tmp_path):
+    return trained_shop.copy(tmp_path / "shop")
+
+
+@pytest.fixture
+def serve():
+    """Starts servers on a shop, with further arguments and settings, and stops them afterwards."""
+    started = []
+
+    def start(shop, *arguments, **settings):
+        started.append(Server(shop.folder, shop.key, *arguments, **settings))
+        return started[-1].wait()
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_shop(trained_shop, tmp_path_factory):
+    return trained_shop.copy(tmp_path_factory.mktemp("shared") / "shop")
+
+
+@pytest.fixture(scope="session")
+def server(shared_shop):
+    """One server for the tests that only add ads and keys of their own."""
+    running = Server(shared_shop.folder, shared_shop.key, uploads_per_second=10_000)
+    yield running.wait()
+    running.stop()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    running = RedisServer(tmp_path)
+    yield running
+    running.kill()

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from sightrank.errors import SightrankError
-from sightrank_cli.commands import ads, codebook, events, keys, models, scoring, training
+from sightrank_cli.commands import ads, codebook, compare, events, init, keys, models, scoring, training
 from sightrank_cli.options import WorkspaceOption, use_workspace
 
 _TRAINING_MODULES = {
@@ -26,7 +26,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (training.demo, training.init, training.train, training.compare):
+for command in (training.demo, init.init, training.train, compare.compare):
     app.command(rich_help_panel="Train")(command)
 for command in (scoring.predict, scoring.evaluate, scoring.serve):
     app.command(rich_help_panel="Score")(command)

@@ -1,5 +1,10 @@
 """A workspace: one deployment's database, files and cache, opened together."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from sightrank.settings import Settings
 from sightrank.storage.ads import Ads
 from sightrank.storage.bundles import Bundles
@@ -35,3 +40,10 @@ class Workspace:
         self.outcomes = Outcomes(self.database)
         self.users = Users(self.database, self.cache)
         self.events = Events(self.database, self.users)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Here, since the system's temporary folder may be memory. `prune` clears what a kill leaves."""
+        (cache := self.folder / "cache").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=cache) as folder:
+            yield Path(folder)

@@ -2,9 +2,7 @@
 
 import heapq
 import json
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +38,7 @@ def ensure_text_encoder(workspace: Workspace, name: str, pooling: Pooling = "mea
     def publish() -> str:
         note(f"Exporting {name}")
         backbone = TextBackbone(name, pooling)
-        with _scratch(workspace) as folder:
+        with workspace.scratch() as folder:
             export_text_backbone(backbone, folder / "encoder.onnx")
             backbone.tokenizer.save(str(folder / "tokenizer.json"))
             details = {"width": backbone.width, "max_tokens": backbone.max_tokens, "name": name}
@@ -60,7 +58,7 @@ def ensure_codebook(
     fingerprint = content_hash(json.dumps([spec.model_dump(), PREPARATION_VERSION], sort_keys=True))
     if reuse and (newest := from_first(lambda: _newest(workspace, "codebook", fingerprint))):
         return workspace.bundles.open(newest)
-    with _scratch(workspace) as folder:
+    with workspace.scratch() as folder:
         draft = _Draft(workspace, spec, folder, fingerprint)
         sample = _sample(pictures)
         tune = spec.fine_tune and sum(map(bool, sample.values())) >= MIN_DESCRIPTIONS
@@ -76,13 +74,6 @@ def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
     texts = {sha256: text if text and text.strip() else None for sha256, text in pictures.items()}
     chosen = heapq.nsmallest(MAX_PICTURES, texts, key=lambda sha256: (texts[sha256] is None, sha256))
     return {sha256: texts[sha256] for sha256 in chosen}
-
-
-@contextmanager
-def _scratch(workspace: Workspace) -> Iterator[Path]:
-    (parent := workspace.folder / "cache").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
-        yield Path(folder)
 
 
 class _Draft:

@@ -1,4 +1,4 @@
-"""`demo`, `init`, `train` and `compare`."""
+"""`demo` and `train`."""
 
 from typing import Annotated
 
@@ -14,10 +14,6 @@ def demo(overrides: SetOption = None, workspace: WorkspaceOption = None) -> None
     from sightrank_cli.demo.tour import run_demo
 
     run_demo(open_workspace(workspace), overrides or [])
-
-
-def init() -> None:
-    """Draft a spec from your own files."""
 
 
 def train(
@@ -50,7 +46,3 @@ def train(
     show(as_json, done._asdict(), summary)
     if done.refusals:
         raise Conflict(f"the gate refused {done.model}: {'; '.join(done.refusals)}")
-
-
-def compare() -> None:
-    """Train variants of a spec, and compare them."""

@@ -12,10 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import httpx
-from sightrank.client import Client
-from sightrank_export.release import release
 
 from sightrank.api import Candidate
+from sightrank.client import Client
 from sightrank.errors import Conflict, Unavailable
 from sightrank.model_card import model_cards
 from sightrank.progress import note
@@ -23,6 +22,7 @@ from sightrank.spec import load_spec
 from sightrank.workspace import Workspace
 from sightrank_cli.demo.world import COLOURS, DrawnAd, World
 from sightrank_cli.output import metrics_table, table
+from sightrank_export.release import release
 
 _START_SECONDS = 60
 

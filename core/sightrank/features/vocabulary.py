@@ -21,7 +21,7 @@ class Vocabulary:
     def __init__(self, unknown: int, is_list: bool) -> None:
         self.unknown = unknown
         self.rows: dict[str, int] = {}
-        self._is_list = is_list
+        self.is_list = is_list
 
     def __len__(self) -> int:
         return len(self.rows) + 1
@@ -38,7 +38,7 @@ class Vocabulary:
             raise ValueError("expected text or a number") from None
 
     def _row_of(self, token: str) -> int:
-        return PADDING if self._is_list and not token else self.rows.get(token) or self._unseen(token)
+        return PADDING if self.is_list and not token else self.rows.get(token) or self._unseen(token)
 
     def _unseen(self, token: str) -> int:
         return self.unknown

@@ -1,5 +1,6 @@
 """Removes what has outlived its retention setting."""
 
+import shutil
 import time
 from collections import Counter, defaultdict
 
@@ -13,6 +14,7 @@ from sightrank.workspace import Workspace
 from sightrank_service.loop.recordings import FOLDER, HOUR_FORMAT
 
 _DAY = 86_400
+_ABANDONED_DAYS = 7
 
 
 def _hour(moment: float) -> str:
@@ -79,6 +81,9 @@ def prune(workspace: Workspace) -> dict[str, int]:
             removed[name] = connection.execute(statement).rowcount
     removed["bundles"] = _prune_bundles(workspace, now - settings.model_retention_days * _DAY)
     removed["creatives"] = _prune_creatives(workspace, now - settings.creative_retention_days * _DAY)
+    for folder in workspace.folder.glob("cache/.partial-*"):
+        if folder.stat().st_mtime < now - _ABANDONED_DAYS * _DAY:
+            shutil.rmtree(folder)
     return removed
 
 

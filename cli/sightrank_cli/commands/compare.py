@@ -1,0 +1,5 @@
+"""`compare`."""
+
+
+def compare() -> None:
+    """Train variants of a spec, and compare them."""

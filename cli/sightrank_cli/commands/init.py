@@ -1,0 +1,5 @@
+"""`init`."""
+
+
+def init() -> None:
+    """Draft a spec from your own files."""

@@ -1,0 +1,136 @@
+"""From a spec to a live model: train, export, report, publish and promote."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from sightrank.coverage import cover
+from sightrank.errors import Conflict, Invalid
+from sightrank.evaluation import Metrics, measure_groups
+from sightrank.model_card import FILE_ADS, REPORT, Details, ModelCard, Provenance, model_card, model_cards
+from sightrank.promotion import merged_catalogue, promote, write_file_ads
+from sightrank.spec import Spec
+from sightrank.storage.bundles import Bundle
+from sightrank.storage.encodings import content_hash
+from sightrank.workspace import Workspace
+from sightrank_export.ctr import export_model
+from sightrank_export.materials import Materials, codebook_for, gathered, read_ads
+from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.gate import Gate, daily_rows
+from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.trainer import Trainer, Trial
+from sightrank_training.distributed import from_first, process_group, rank
+from sightrank_training.report.page import write_report
+
+
+class Released(NamedTuple):
+    model: str
+    promoted: bool
+    codebook: str | None
+    metrics: dict[str, Metrics]
+    report: str
+    refusals: list[str]
+
+
+def release(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> Released | None:
+    """Under torchrun every process calls this, and only the first gets a result."""
+    live = _live_to_continue(workspace, spec) if warm_start else None
+    with process_group(), gathered(workspace, spec) as materials:
+        if live is None and materials.rows.summary.clicks in (0, materials.dataset.rows):
+            raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
+        trainer, rows, gate = materials.trainer(spec), materials.rows, None
+        if live:
+            trainer, gate = _continuing(materials, trainer, live)
+            rows = gate.training
+        trial = trainer.trial(rows)
+        learner, batcher = trainer.final(trial, rows)
+        if rank() != 0:
+            return None
+        has_time = spec.data.time is not None
+        provenance = Provenance(
+            rows=rows.summary.rows,
+            daily_rows=daily_rows((gate.fresh if gate else rows).summary, has_time),
+            since=gate.since if gate else None,
+            until=(gate.until if gate else rows.summary.last_time) if has_time else None,
+            parent=live.id if live else None,
+            refusals=gate.refusals(learner, batcher) if gate else [],
+            broken_span=gate.broken_span if gate else None,
+        )
+        bundle = _publish(materials, trainer, trial, learner, rows, provenance)
+    promoted = promote and not provenance.refusals
+    if promoted:
+        _promote(workspace, bundle.id, live)
+    report = str(bundle.path(REPORT))
+    return Released(
+        bundle.id, promoted, trainer.pins.codebook, bundle.details["metrics"], report, provenance.refusals
+    )
+
+
+def release_codebook(workspace: Workspace, spec: Spec) -> Bundle | None:
+    with process_group():
+        ads = from_first(lambda: merged_catalogue(workspace, read_ads(workspace, spec, None)[0]))
+        bundle = codebook_for(workspace, spec, list(ads.values()), reuse=False)
+        return bundle if rank() == 0 else None
+
+
+def _live_to_continue(workspace: Workspace, spec: Spec) -> ModelCard:
+    live = model_card(workspace)
+    if list(live.spec.inputs.items()) != list(spec.inputs.items()) or live.spec.model != spec.model:
+        raise Invalid(
+            f"--warm-start needs the features and [model] that {live.id} has; train without it to change them"
+        )
+    return live
+
+
+def _continuing(materials: Materials, trainer: Trainer, live: ModelCard) -> tuple[Trainer, Gate]:
+    workspace, dataset = materials.workspace, materials.dataset
+    if (live.pins.codebook is None) != (trainer.pins.codebook is None):
+        raise Invalid("--warm-start cannot add or remove pictures; train without it")
+    parent, ads = Learner.load(workspace, live), trainer.ads
+    if live.pins != trainer.pins:
+        from_first(lambda: cover(workspace, live.spec, live.pins, dataset.ads))
+        ads = dataset.encoded_ads(live.pins, workspace.encodings)
+    refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
+    gate = Gate(live, parent, Batcher(parent, dataset, ads), materials.rows, refused)
+    erased = workspace.users.erased()
+
+    def forget(user_id: str) -> bool:
+        return bool(erased) and erased.get(content_hash(user_id), -math.inf) > (
+            live.details.training.until or 0
+        )
+
+    return replace(trainer, parent=parent, forget=forget), gate
+
+
+def _publish(
+    materials: Materials,
+    trainer: Trainer,
+    trial: Trial,
+    learner: Learner,
+    rows: Selection,
+    provenance: Provenance,
+) -> Bundle:
+    details = Details(
+        spec=trainer.spec.model_dump(),
+        pins=trainer.pins,
+        unknown_rows={name: vocabulary.unknown for name, vocabulary in learner.layout.vocabularies.items()},
+        ad_columns=materials.ad_columns,
+        calibration=learner.calibration._asdict(),
+        metrics=measure_groups(trial.validation),
+        training=provenance,
+    )
+    with materials.workspace.scratch() as folder:
+        export_model(learner, rows, trainer.ads, folder)
+        learner.save(folder)
+        write_file_ads(folder / FILE_ADS, materials.file_ads)
+        write_report(folder / REPORT, materials.workspace, details, trial)
+        return materials.workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
+
+
+def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:
+    if parent and workspace.deployments.current().live != parent.id:
+        raise Conflict(f"{model_id} continues {parent.id}, which is no longer live, so it was not promoted")
+    promote(workspace, model_id)

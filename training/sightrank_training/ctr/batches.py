@@ -1,0 +1,111 @@
+"""Turns rows into a model's inputs: the batch's own ads, and its own few rows of the embedding table."""
+
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sightrank.arrays import Array, Arrays
+from sightrank.storage.database import batched
+from sightrank_training.ctr.data.dataset import Dataset
+from sightrank_training.ctr.data.layout import is_tokens
+from sightrank_training.ctr.data.selection import rows_of
+from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.models.fields import Tensors
+
+_USER_DROPOUT = 0.1
+
+
+def tensors(arrays: Arrays) -> Tensors:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+class Batch(NamedTuple):
+    """Tokens in `ads` and `inputs` are places in `rows`, which are the table's."""
+
+    rows: Tensor
+    ads: Tensors
+    inputs: Tensors
+
+    def to(self, device: torch.device) -> "Batch":
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+        ads, inputs = (
+            {name: moved(tensor) for name, tensor in part.items()} for part in (self.ads, self.inputs)
+        )
+        return Batch(moved(self.rows), ads, inputs)
+
+
+class Renumbering:
+    """Finds a batch's distinct numbers without sorting. The first `fixed` are always there, in their places."""
+
+    def __init__(self, size: int, fixed: int) -> None:
+        self._slots = np.zeros(size, np.int32)
+        self._lock = Lock()
+        self._fixed = np.arange(fixed)
+
+    def __call__(self, arrays: Arrays) -> tuple[Array, Arrays]:
+        numbers = np.concatenate([array.ravel() for array in arrays.values()], dtype=np.int64)
+        with self._lock:  # validation makes its batches while the next training batch is being made
+            self._slots[numbers] = places = np.arange(len(numbers), dtype=np.int32)
+            self._slots[self._fixed] = -1
+            distinct = np.concatenate([self._fixed, numbers[self._slots.take(numbers) == places]])
+            self._slots[distinct] = np.arange(len(distinct))
+            return distinct, {name: self._slots.take(array) for name, array in arrays.items()}
+
+
+class Batcher:
+    def __init__(self, learner: Learner, dataset: Dataset, ads: Arrays) -> None:
+        self._learner = learner
+        self._spec = dataset.spec
+        self.translation = learner.layout.translation(dataset.vocabularies, dataset.token_count)
+        self._ad_count = len(dataset.ads)
+        self._tokens = Renumbering(len(learner.layout), learner.model.fields.blocks.end)
+        self._ads = Renumbering(2 * self._ad_count, 1)
+        self._encoded_ads = self._described(self._translated(ads))
+
+    def _translated(self, arrays: Arrays) -> Arrays:
+        return {
+            name: self.translation.take(array) if is_tokens(name) else array for name, array in arrays.items()
+        }
+
+    @torch.no_grad()
+    def _described(self, ads: Arrays) -> Arrays:
+        fields, device = self._learner.model.fields, self._learner.device
+        parts = [
+            fields.describe(
+                {name: part.to(device) for name, part in tensors(rows_of(ads, np.array(places))).items()}
+            )
+            for places in batched(range(self._ad_count), 20_000)
+        ]
+        return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
+
+    def batch(self, rows: Arrays, dropout: np.random.Generator | None = None) -> Batch:
+        """With `dropout`, IDs are hidden at random, so that the unknown rows come to mean "new"."""
+        learner, data = self._learner, self._spec.data
+        inputs, candidates = self._translated(rows), rows["ad"]
+        if dropout:
+            hidden = dropout.random(len(candidates)) < learner.model.id_dropout
+            candidates = candidates + self._ad_count * hidden
+            if data.user_id:
+                # The rarer a user, the more like a new one.
+                users = inputs["request_categories"][:, 0]
+                hidden = dropout.random(len(users)) * learner.layout.counts[users] < _USER_DROPOUT
+                users[hidden] = learner.layout.vocabularies[data.user_id].unknown
+        wanted = {"candidates": candidates} | (
+            {"histories": rows["histories"]} if "histories" in rows else {}
+        )
+        places, wanted = self._ads(wanted)
+        ads = rows_of(self._encoded_ads, places % self._ad_count)
+        ads["ad_categories"][places >= self._ad_count, 0] = learner.layout.vocabularies[data.ad_id].unknown
+        known = learner.identity(tensors(ads))
+        table_rows, tokens = self._tokens(
+            {name: array for name, array in (ads | inputs).items() if is_tokens(name)}
+        )
+        ads, inputs = (
+            {name: tokens.get(name, array) for name, array in part.items()} for part in (ads, inputs | wanted)
+        )
+        return Batch(torch.from_numpy(table_rows), tensors(ads) | known, tensors(inputs))

@@ -1,0 +1,178 @@
+"""A log, read once and kept on disk as encoded blocks, so that memory grows only with the vocabulary.
+
+Beside its features' arrays, a block holds for each row: `ad` (a place in `Dataset.ads`), `click`, `rate`
+(the share of non-clicks kept), `time`, `order` (its place in the log), `position` and `draw` (uniform).
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from sightrank.arrays import Array, Arrays
+from sightrank.errors import Invalid
+from sightrank.features.ads import Pins, encode_ads
+from sightrank.features.columns import distinct, encode_columns
+from sightrank.features.feature_map import TOKEN_TYPES, FeatureMap
+from sightrank.features.values import token
+from sightrank.features.vocabulary import GrowingVocabulary, Vocabulary
+from sightrank.progress import note, progress
+from sightrank.spec import Spec
+from sightrank.storage.ads import Ad
+from sightrank.storage.database import batched
+from sightrank.storage.encodings import Encodings, content_hash
+from sightrank.tables.cells import Kind
+from sightrank.tables.logs import POSITION, Sighting, log_kinds, sampling_rate, sightings
+from sightrank.tables.table import Table
+
+POSITIONS = 64
+_BLOCK_ROWS = 16_384
+
+
+class Dataset:
+    """Tokens have provisional rows here, in order of appearance; a `Layout` maps them to a model's."""
+
+    def __init__(self, spec: Spec, log: Table, folder: Path, erased: Mapping[str, float]) -> None:
+        self.spec = spec
+        self._folder = folder
+        numbers = count(1)
+        self.vocabularies: dict[str, Vocabulary] = {
+            name: GrowingVocabulary(numbers, feature.type != "category")
+            for name, feature in spec.inputs.items()
+            if feature.type in TOKEN_TYPES
+        }
+        self._feature_map = FeatureMap(spec, self.vocabularies)
+        self.rows = self.blocks = 0
+        self.ads: list[Ad] = []
+        self.ad_tokens = np.zeros(0, np.int32)
+        self._sightings = [Sighting("", {})]
+        self._places: dict[object, int] = {}
+        self._last_seen = np.zeros(0)
+        self._in_catalogue = np.zeros(0, bool)
+        self._read(log, erased)
+
+    def _read(self, log: Table, erased: Mapping[str, float]) -> None:
+        data = self.spec.data
+        position = data.position or (
+            POSITION if log.is_built and POSITION not in self.spec.features else None
+        )
+        extra: dict[str | None, Kind] = {data.label: "label", data.time: "time", position: "number"}
+        kinds = log_kinds(self.spec, log) | {name: kind for name, kind in extra.items() if name}
+        random, dropped = np.random.default_rng(self.spec.train.seed), 0
+        with progress("Reading the log", log.expected_rows()) as advance:
+            for whole in log.read(kinds):
+                advance(len(whole))
+                batch = self._without_erased(whole, erased) if erased and data.user_id else whole
+                dropped += len(whole) - len(batch)
+                if len(batch):
+                    rate = sampling_rate(log, batch, data.negative_sampling_rate)
+                    extras = {
+                        "rate": np.full(len(batch), rate, np.float32),
+                        "draw": random.random(len(batch), "f"),
+                    }
+                    self._spool(self._encode(batch, position) | extras)
+        log.settle(data.skip_bad_rows)
+        if dropped:
+            note(f"Left out {dropped:,} rows of deleted users")
+        if not self.rows:
+            raise Invalid(f"{log.location} has no rows")
+
+    def _without_erased(self, batch: pa.RecordBatch, erased: Mapping[str, float]) -> pa.RecordBatch:
+        data = self.spec.data
+        users, places = distinct(batch[data.user_id])
+        until = np.array([erased.get(content_hash(token(user)), -math.inf) for user in users])[places]
+        return batch.filter((batch[data.time].to_numpy() if data.time else 0) > until)
+
+    def _encode(self, batch: pa.RecordBatch, position: str | None) -> Arrays:
+        data = self.spec.data
+        block = encode_columns(self._feature_map, "request", batch, self._locate)
+        block |= encode_columns(self._feature_map, "candidate", batch, self._locate)
+        seen, places = sightings(self.spec, batch)
+        block["ad"] = np.array([*map(self._place, seen)], np.int32)[places]
+        block["click"] = batch[data.label].to_numpy(zero_copy_only=False)
+        block["order"] = np.arange(self.rows, self.rows + len(batch))
+        block["time"] = batch[data.time].to_numpy() if data.time else block["order"].astype(np.float64)
+        slots = batch[position].to_numpy(zero_copy_only=False) if position else np.full(len(batch), np.nan)
+        block["position"] = np.nan_to_num(slots.clip(0, POSITIONS - 2) + 1).astype(np.int8)
+        unseen = np.full(len(self._sightings) - len(self._last_seen), -math.inf)
+        self._last_seen = np.concatenate([self._last_seen, unseen])
+        np.maximum.at(self._last_seen, block["ad"], block["time"])
+        return block
+
+    def _place(self, sighting: Sighting) -> int:
+        key = msgspec.msgpack.encode(sighting) if sighting.said else sighting.ad_id
+        if (place := self._places.get(key)) is None:
+            place = self._places[key] = len(self._sightings)
+            self._sightings.append(sighting)
+        return place
+
+    def _locate(self, ad_ids: list[str]) -> Array:
+        return np.array([self._place(Sighting(ad_id, {})) if ad_id else 0 for ad_id in ad_ids], np.int32)
+
+    def _spool(self, arrays: Arrays) -> None:
+        rows = len(arrays["click"])
+        for start in range(0, rows, _BLOCK_ROWS):
+            block = {name: array[start : start + _BLOCK_ROWS] for name, array in arrays.items()}
+            np.savez(self._folder / f"{self.blocks}.npz", allow_pickle=False, **block)
+            self.blocks += 1
+        self.rows += rows
+
+    def latest_ads(self, stored: Mapping[str, Ad]) -> list[Ad]:
+        """Each ad as the log last described it: the catalogue, where there is no file of ads."""
+        ads: dict[str, Ad] = {}
+        for place in np.argsort(self._last_seen, kind="stable").tolist():
+            if self._last_seen[place] > -math.inf:
+                ad_id = (sighting := self._sightings[place]).ad_id
+                before = ads.get(ad_id) or stored.get(ad_id) or Ad(ad_id)
+                ads[ad_id] = sighting.over(Ad(ad_id, before.features, before.image_sha256))
+        return list(ads.values())
+
+    def resolve(self, catalogue: Mapping[str, Ad]) -> None:
+        """Gives the log's ads their features, once the catalogue is known."""
+        self.ads = [
+            sighting.over(catalogue.get(sighting.ad_id) or Ad(sighting.ad_id)) for sighting in self._sightings
+        ]
+        self._in_catalogue = np.array([ad.ad_id in catalogue and not ad.deleted for ad in self.ads])
+        self.ad_tokens = np.array(
+            self.vocabularies[self.spec.data.ad_id].rows_of([ad.ad_id for ad in self.ads])
+        )
+        self._places = {}
+
+    def encoded_ads(self, pins: Pins, encodings: Encodings) -> Arrays:
+        return stacked(
+            [encode_ads(self._feature_map, pins, ads, encodings) for ads in batched(self.ads, 20_000)]
+        )
+
+    @property
+    def token_count(self) -> int:
+        return 1 + sum(map(len, self.vocabularies.values()))
+
+    def block(self, index: int) -> Arrays:
+        with np.load(self._folder / f"{index}.npz") as file:
+            block = dict(file)
+        if "histories" in block:
+            block["histories"] *= self._in_catalogue[block["histories"]]
+        return block
+
+    def users(self, block: Arrays) -> Array:
+        """Provisional rows, and -1 for no user."""
+        if not (column := self.spec.data.user_id):
+            return np.full(len(block["click"]), -1)
+        users = block["request_categories"][:, 0]
+        return np.where(users == self.vocabularies[column].rows.get(""), -1, users)
+
+
+def stacked(parts: list[Arrays]) -> Arrays:
+    """Joins arrays by row, padding lists to the longest."""
+    joined = {}
+    for name, first in parts[0].items():
+        arrays = [part[name] for part in parts]
+        if first.ndim == 3:
+            width = max(array.shape[2] for array in arrays)
+            arrays = [np.pad(array, ((0, 0), (0, 0), (0, width - array.shape[2]))) for array in arrays]
+        joined[name] = np.concatenate(arrays)
+    return joined

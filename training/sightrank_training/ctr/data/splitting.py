@@ -1,0 +1,62 @@
+"""Holds out rows and whole ads. Rows alone cannot show a model that has memorised its ads."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sightrank.arrays import Array, Arrays
+from sightrank_training.ctr.data.selection import Choose, Selection
+
+_ROW_SHARE = 0.1
+_AD_SHARE = 0.12
+_MAX_HELD_OUT_ROWS = 150_000
+
+
+class Split(NamedTuple):
+    training: Selection
+    validation: Selection
+
+
+def split(rows: Selection, hold_out_ads: bool) -> Split:
+    dataset, spec = rows.dataset, rows.dataset.spec
+    most = _MAX_HELD_OUT_ROWS / rows.summary.rows
+    share = min(_ROW_SHARE, most)
+    by_time = spec.data.time and spec.data.split != "random"
+    held_rows: Choose = rows.newest(share)[0] if by_time else lambda block: block["draw"] < share
+    held_ads = _choose_ads(rows, min(_AD_SHARE, most) if hold_out_ads else 0)
+
+    def is_held_out(block: Arrays) -> Array:
+        held: Array = held_rows(block) | held_ads[block["ad"]]
+        return held
+
+    training, validation = rows.without(is_held_out), rows.where(is_held_out)
+    if not spec.names(type="ads"):
+        return Split(training, validation)
+
+    def pairs(users: Array, ads: Array) -> Array:
+        keys: Array = users.astype(np.int64) << 32 | dataset.ad_tokens[ads]
+        return keys
+
+    clicks = [pairs(dataset.users(block), block["ad"])[block["click"]] for block in validation]
+    held_clicks = np.unique(np.concatenate([[np.iinfo(np.int64).max], *clicks]))
+    held_clicks = held_clicks[held_clicks >= 0]
+
+    def without_held_out_clicks(block: Arrays) -> Arrays:
+        """A click appears in its user's later histories, which would give its label away."""
+        histories = block["histories"]
+        keys = pairs(dataset.users(block)[:, None, None], histories)
+        leaks = held_ads[histories] | (held_clicks[held_clicks.searchsorted(keys)] == keys)
+        return block | {"histories": histories * ~leaks}
+
+    return Split(replace(training, edit=without_held_out_clicks), validation)
+
+
+def _choose_ads(rows: Selection, share: float) -> Array:
+    """For each place in `Dataset.ads`, whether its ad is held out. None may be a large part of the result."""
+    dataset, budget = rows.dataset, share * rows.summary.rows
+    impressions = np.bincount(dataset.ad_tokens, rows.summary.impressions)
+    eligible = np.flatnonzero((impressions > 0) & (impressions <= budget / 3))
+    order = np.random.default_rng(dataset.spec.train.seed).permutation(eligible)
+    order = order[: int(2 * share * np.count_nonzero(impressions))]
+    return np.isin(dataset.ad_tokens, order[impressions[order].cumsum() <= budget])

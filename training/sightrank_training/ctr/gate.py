@@ -1,0 +1,119 @@
+"""The daily retraining's guard: which rows are new, and whether the model made from them may go live."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sightrank.errors import Conflict
+from sightrank.evaluation import Predictions
+from sightrank.model_card import ModelCard
+from sightrank.progress import note
+from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.data.selection import Selection, Summary
+from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.predicting import score
+from sightrank_training.ctr.trainer import MIN_ROWS
+
+_SET_ASIDE, _MAX_SET_ASIDE_ROWS = 0.1, 500_000
+_CLICK_RATE_FACTOR, _CALIBRATION_FACTOR = 2.0, 1.25
+_VOLUME_FACTOR, _FIRST_VOLUME_FACTOR = 4, 50
+_DAY = 86_400
+
+
+def daily_rows(summary: Summary, has_time: bool) -> float:
+    return summary.rows / max((summary.last_time - summary.first_time) / _DAY if has_time else 1, 1)
+
+
+class Gate:
+    """Sets the newest rows aside. They are newer than `until`, so the next retraining takes them up."""
+
+    def __init__(
+        self,
+        live: ModelCard,
+        learner: Learner,
+        batcher: Batcher,
+        rows: Selection,
+        refused: Sequence[ModelCard],
+    ) -> None:
+        self._live, self._learner, self._batcher = live, learner, batcher
+        self._has_time = rows.dataset.spec.data.time is not None
+        self.since = since = live.details.training.until if self._has_time else None
+        self.fresh = rows if since is None else rows.where(lambda block: block["time"] > since)
+        for span in sorted({span for card in refused if (span := card.details.training.broken_span)}):
+            self._leave_out_if_still_broken(*span)
+        if (count := self.fresh.summary.rows) < MIN_ROWS:
+            raise Conflict(
+                f"the gate refused to retrain: only {count} rows are newer than those {live.id} was trained on"
+            )
+        is_newest, self.until = self.fresh.newest(min(_SET_ASIDE, _MAX_SET_ASIDE_ROWS / count))
+        self.training, self._newest = self.fresh.without(is_newest), self.fresh.where(is_newest)
+        self._click_rate_fault = self._click_rate(self.fresh)
+
+    def _leave_out_if_still_broken(self, first: float, last: float) -> None:
+        """Or one broken day would poison, or block, every day after it."""
+
+        def inside(block: dict[str, np.ndarray]) -> np.ndarray:
+            return (block["time"] >= first) & (block["time"] <= last)
+
+        if self.fresh.summary.last_time > last and self._click_rate(broken := self.fresh.where(inside)):
+            note(
+                f"Left out {broken.summary.rows:,} rows that the gate refused before, and that still look broken"
+            )
+            self.fresh = self.fresh.without(inside)
+
+    def _click_rate(self, rows: Selection) -> str | None:
+        share = _MAX_SET_ASIDE_ROWS / max(rows.summary.rows, 1)
+        expected = score(self._learner, self._batcher, rows.where(lambda block: block["draw"] < share)).rows
+        if ratio := _discrepancy(expected, _CLICK_RATE_FACTOR):
+            return f"the click rate looks broken: the new rows have {1 / ratio:.0%} of the clicks that the live model expects"
+        return None
+
+    @property
+    def broken_span(self) -> tuple[float, float] | None:
+        summary = self.fresh.summary
+        return (summary.first_time, summary.last_time) if self._click_rate_fault and self._has_time else None
+
+    def refusals(self, candidate: Learner, batcher: Batcher) -> list[str]:
+        ours, theirs = (
+            score(candidate, batcher, self._newest).rows,
+            score(self._learner, self._batcher, self._newest).rows,
+        )
+        reasons = [self._volume(), self._click_rate_fault, _log_loss(ours, theirs)]
+        if ratio := _discrepancy(ours, _CALIBRATION_FACTOR):
+            reasons.append(
+                f"its calibration is broken: it predicts {ratio:.2f} times the newest rows' clicks"
+            )
+        return [reason for reason in reasons if reason]
+
+    def _volume(self) -> str | None:
+        """A first model's log may have been any size, so the bound after it is loose, and only from below."""
+        before, today = self._live.details.training, daily_rows(self.fresh.summary, self._has_time)
+        ratio = today / before.daily_rows
+        sound = (
+            1 / _VOLUME_FACTOR <= ratio <= _VOLUME_FACTOR**2
+            if before.parent
+            else ratio >= 1 / _FIRST_VOLUME_FACTOR
+        )
+        return (
+            None
+            if sound
+            else f"the volume looks broken: {today:,.0f} rows a day, against {before.daily_rows:,.0f}"
+        )
+
+
+def _discrepancy(rows: Predictions, factor: float) -> float | None:
+    """Predicted over observed clicks, if that is off by more than `factor` and by more than chance."""
+    predicted, observed = float(rows.weight @ rows.pctr), float(rows.click.sum())
+    ratio = predicted / observed if observed else math.inf
+    is_chance = abs(predicted - observed) <= 3 * math.sqrt(predicted)
+    return None if is_chance or 1 / factor <= ratio <= factor else ratio
+
+
+def _log_loss(ours: Predictions, theirs: Predictions) -> str | None:
+    """Worse by more than twice its standard error: two equal models must not fail every other day."""
+    gaps = (ours.losses - theirs.losses) * ours.weight / ours.weight.mean()
+    if gaps.mean() <= 2 * gaps.std() / math.sqrt(len(gaps)):
+        return None
+    mine, live = (np.average(rows.losses, weights=rows.weight) for rows in (ours, theirs))
+    return f"its log loss on the newest rows is worse: {mine:.4f}, against the live model's {live:.4f}"

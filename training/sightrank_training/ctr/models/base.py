@@ -1,0 +1,71 @@
+"""What every CTR model is made of."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from sightrank.model_card import TRAITS
+from sightrank_training.ctr.models.fields import Fields, Tensors
+
+
+class CtrModel(nn.Module, ABC):
+    """The embedding table is an input, so that training can pass only a batch's rows, and scorers share it."""
+
+    id_dropout = 0.25
+    """The share of training rows whose ad is shown as new."""
+    crosses = 0
+    """How many ad values this model wants to be told of, in `ad_crosses`."""
+
+    def __init__(self, fields: Fields) -> None:
+        super().__init__()
+        self.fields = fields
+
+    @abstractmethod
+    def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
+        """Runs once for each ad, and gives its stored rows. Their names start with `ad_`."""
+
+    @abstractmethod
+    def request_part(self, fields: Tensor) -> Tensors:
+        """Runs once for each request."""
+
+    @abstractmethod
+    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
+        """Logits, [N]. The request's tensors have one row for each candidate, or one for all."""
+
+    def first_stage(self) -> "CtrModel | None":
+        """A model that pre-trains this one's embeddings."""
+        return None
+
+    def ad_tables(self, ads: Tensors, table: Tensor) -> Tensors:
+        fields = self.fields.ad(ads, table)
+        return self.ad_part(fields, ads) | self.fields.traits(fields)
+
+    def score(self, inputs: Tensors, ad_tables: Tensors, table: Tensor) -> Tensor:
+        """`candidates` are rows of the ad tables; `owners`, if given, says whose request each belongs to."""
+        request = self.request_part(self.fields.request(inputs | ad_tables, table))
+        if "owners" in inputs:
+            request = {name: part.index_select(0, inputs["owners"]) for name, part in request.items()}
+        ads = {
+            name: rows.index_select(0, inputs["candidates"])
+            for name, rows in ad_tables.items()
+            if name != TRAITS
+        }
+        return self.join(request, ads, self.fields.candidate(inputs, table))
+
+
+def dot(request: Tensor, ads: Tensor) -> Tensor:
+    """[N]. For one request that is a matrix product."""
+    return (ads @ request.T)[:, 0] if is_single(request) else (request * ads).sum(1)
+
+
+def is_single(request: Tensor) -> bool:
+    """While exporting, a length that may vary is not an `int`."""
+    return isinstance(rows := request.shape[0], int) and rows == 1
+
+
+def mlp(sizes: list[int]) -> nn.Sequential:
+    """From the pre-activations of a first layer of `sizes[0]` units, which its caller splits by side."""
+    layers = [
+        (nn.ReLU(), nn.Linear(inputs, outputs)) for inputs, outputs in zip(sizes, sizes[1:], strict=False)
+    ]
+    return nn.Sequential(*(module for layer in layers for module in layer))

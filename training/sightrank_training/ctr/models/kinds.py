@@ -1,0 +1,63 @@
+"""Builds the model that a spec asks for."""
+
+from functools import partial
+
+from sightrank.errors import Invalid
+from sightrank.features.ads import Pins
+from sightrank.spec import Side, Spec
+from sightrank_training.ctr.models.base import CtrModel
+from sightrank_training.ctr.models.factorized import Factorized
+from sightrank_training.ctr.models.fields import Fields, picture_field
+from sightrank_training.ctr.models.two_tower import TwoTower
+from sightrank_training.ctr.models.usm import POOLS, Usm
+from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.wide_deep import CROSSES, WideDeep
+
+_WIDTH = 16
+_PAPER_HIDDEN = [100, 75, 50, 25]
+# Stored rows grow with the square of the ad fields, so the default takes as few as the paper does.
+_USM_FIELDS: dict[Side, int] = {"request": 3, "ad": 2}
+
+
+def build_model(spec: Spec, pins: Pins, codebook: Codebook | None) -> CtrModel:
+    model, width = spec.model, spec.model.embedding_dim or _WIDTH
+    fields = partial(Fields, spec, pins, codebook)
+    hidden = model.hidden or _PAPER_HIDDEN
+    match model.kind:
+        case "factorized":
+            return Factorized(fields(1 + width + 1))
+        case "two_tower":
+            return TwoTower(fields(1 + width), model)
+        case "lr":
+            return WideDeep(fields(1), wide=True, crosses=0, hidden=[])
+        case "deep":
+            return WideDeep(fields(1 + width), wide=False, crosses=0, hidden=hidden)
+        case "wide_deep":
+            return WideDeep(fields(1 + width + CROSSES), wide=True, crosses=CROSSES, hidden=hidden)
+        case "wide_deep_usm":
+            if width < POOLS[0][0]:
+                raise Invalid(f"model.embedding_dim must be at least {POOLS[0][0]} for USM")
+            built = fields(1 + width + CROSSES)
+            usm = partial(Usm, *_usm_fields(spec, built), model.usm_rank, width)
+            return WideDeep(built, wide=True, crosses=CROSSES, hidden=hidden, usm=usm)
+
+
+def _usm_fields(spec: Spec, fields: Fields) -> tuple[list[int], list[int]]:
+    """By default the fields that hold most: lists and text, then IDs and the picture."""
+
+    def poverty(name: str) -> int:
+        if name not in spec.features:
+            return 1
+        return 2 if spec.features[name].type in ("category", "number") else 0
+
+    names = {side: fields.names[side] for side in _USM_FIELDS}
+    chosen = spec.model.usm_fields or [
+        n for s, most in _USM_FIELDS.items() for n in sorted(names[s], key=poverty)[:most]
+    ]
+    known = [*names["request"], *names["ad"]]
+    if unknown := set(chosen) - {*known, picture_field(spec)}:
+        raise Invalid(f"model.usm_fields: {sorted(unknown)} are not among the request and ad fields, {known}")
+    request, ad = ([place for place, name in enumerate(side) if name in chosen] for side in names.values())
+    if len(request) + len(ad) < 2 or (len(request) + len(ad) > 5 and not (request and ad)):
+        raise Invalid("model.usm_fields: USM needs two fields or more, and past five, some from each side")
+    return request, ad

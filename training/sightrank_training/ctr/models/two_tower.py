@@ -1,0 +1,52 @@
+"""The CTR model of the visual-ID paper (Yu et al., Eq. 20 to 22)."""
+
+import torch
+from torch import Tensor, nn
+
+from sightrank.spec import ModelSpec
+from sightrank_training.ctr.models.base import CtrModel, dot, mlp
+from sightrank_training.ctr.models.factorized import candidate_term
+from sightrank_training.ctr.models.fields import Fields, Tensors
+
+
+class Tower(nn.Module):
+    """Fully connected layers around the sum of the fields. They start at zero, and add only what the data bears."""
+
+    def __init__(self, fields: int, width: int, hidden: list[int]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(max(fields, 1) * width, hidden[0]), *mlp([*hidden, width]))
+        for parameter in self.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, fields: Tensor) -> Tensor:
+        output: Tensor = fields.sum(1) + self.layers(fields.flatten(1))
+        return output
+
+
+class TwoTower(CtrModel):
+    """The paper's `additive` head sums a user's term and an ad's, so it orders ads alike for every user."""
+
+    id_dropout = 0.5
+
+    def __init__(self, fields: Fields, spec: ModelSpec) -> None:
+        super().__init__(fields)
+        hidden = spec.hidden or [32]
+        self.request_tower = Tower(len(fields.names["request"]), fields.width, hidden)
+        self.ad_tower = Tower(len(fields.names["ad"]), fields.width, hidden)
+        self._additive = spec.head == "additive"
+
+    def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
+        ad = self.ad_tower(fields)
+        vector = torch.zeros_like(ad[:, 1:]) if self._additive else ad[:, 1:]
+        return {"ad_vector": nn.functional.pad(vector, (1, 0), value=1.0), "ad_bias": ad[:, 0]}
+
+    def request_part(self, fields: Tensor) -> Tensors:
+        return {"vector": self.request_tower(fields)}
+
+    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
+        logits = dot(request["vector"], ads["ad_vector"]) + ads["ad_bias"]
+        return (
+            logits
+            if candidates is None
+            else logits + candidate_term(candidates, request["vector"], ads["ad_vector"])
+        )

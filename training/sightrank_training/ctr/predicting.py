@@ -1,0 +1,52 @@
+"""Scores rows with a learner in torch."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from sightrank.arrays import Array
+from sightrank.evaluation import Predictions, sampling_weights
+from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.calibration import Calibration, sigmoid
+from sightrank_training.ctr.data.selection import Selection, rows_of
+from sightrank_training.ctr.learner import Learner
+
+_BATCH_ROWS = 4_096
+
+
+class Scored(NamedTuple):
+    """`rows.pctr` is calibrated, and free of the slot; `logits` are neither calibrated nor with the slot."""
+
+    rows: Predictions
+    logits: Array
+    slot_effects: Array
+
+    def calibrated(self, calibration: Calibration) -> Predictions:
+        return self.rows._replace(pctr=sigmoid(calibration.apply(self.logits, self.rows.is_new)))
+
+    def in_their_slots(self) -> Predictions:
+        return self.rows._replace(pctr=sigmoid(self.logits + self.slot_effects))
+
+
+@torch.no_grad()
+def score(learner: Learner, batcher: Batcher, selection: Selection) -> Scored:
+    dataset, model = selection.dataset, learner.model.eval()
+    parts, slots = [], [np.zeros(0, np.int8)]
+    for block in selection:
+        for start in range(0, len(block["click"]), _BATCH_ROWS):
+            rows = rows_of(block, slice(start, start + _BATCH_ROWS))
+            batch = batcher.batch(rows).to(learner.device)
+            table = learner.posterior.means(batch.rows)
+            logits = model.score(batch.inputs, model.ad_tables(batch.ads, table), table) + learner.bias
+            is_new = (batch.ads["ad_impressions"] == 0)[batch.inputs["candidates"]].cpu().numpy()
+            weight, ads = sampling_weights(rows["click"], rows["rate"]), dataset.ad_tokens[rows["ad"]]
+            parts.append(
+                Predictions(
+                    logits.double().cpu().numpy(), rows["click"], weight, dataset.users(rows), ads, is_new
+                )
+            )
+            slots.append(rows["position"])
+    raw = Predictions.joined(parts)
+    scored = Scored(raw, raw.pctr, learner.position_bias.double().cpu().numpy()[np.concatenate(slots)])
+    return scored._replace(rows=scored.calibrated(learner.calibration))

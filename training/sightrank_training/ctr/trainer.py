@@ -1,0 +1,119 @@
+"""Trains a CTR model: a first fit that is validated and calibrated, and a final one on every row."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sightrank.arrays import Arrays
+from sightrank.errors import Invalid
+from sightrank.evaluation import Predictions
+from sightrank.features.ads import Pins
+from sightrank.spec import Spec
+from sightrank_training.ctr.batches import Batcher, tensors
+from sightrank_training.ctr.calibration import fit_calibration
+from sightrank_training.ctr.data.layout import lay_out
+from sightrank_training.ctr.data.selection import Selection, rows_of
+from sightrank_training.ctr.data.splitting import Split, split
+from sightrank_training.ctr.fitting import Check, Fitting, Plan
+from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.models.kinds import build_model
+from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.predicting import score
+
+MIN_ROWS = 50
+_REFIT_UP_TO_ROWS = 500_000
+_DAILY_DRIFT = 0.1
+_SAMPLE_ADS = 50_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model that has not seen the validation rows, and its calibrated predictions for them."""
+
+    learner: Learner
+    batcher: Batcher
+    parts: Split
+    checks: list[Check]
+    plan: Plan
+    """What was best: early stopping may have shortened it."""
+    validation: Predictions
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """`ads` are the dataset's, encoded for `pins`. A `parent` is continued, less the users to `forget`."""
+
+    spec: Spec
+    pins: Pins
+    codebook: Codebook | None
+    ads: Arrays
+    device: torch.device
+    parent: Learner | None = None
+    forget: Callable[[str], bool] = lambda user_id: False
+
+    def trial(self, rows: Selection, title: str = "Training") -> Trial:
+        # A parent has seen the ads already, so holding them out would not make them new.
+        parts = split(rows, hold_out_ads=self.parent is None)
+        if parts.training.summary.rows < MIN_ROWS // 2:
+            raise Invalid(
+                f"too few rows are left to train on, once some are held out; {MIN_ROWS} is the least"
+            )
+        plan = Plan.of(self.spec.train, parts.training.summary.rows)
+        learner, batcher, fitting = self._start(parts.training, plan, self.parent, _DAILY_DRIFT)
+        checks, best_step = fitting.train(title, parts.validation)
+        scored = score(learner, batcher, parts.validation)
+        learner.calibration = fit_calibration(scored.logits, scored.slot_effects, scored.rows)
+        return Trial(
+            learner,
+            batcher,
+            parts,
+            checks,
+            plan._replace(steps=best_step),
+            scored.calibrated(learner.calibration),
+        )
+
+    def final(self, trial: Trial, rows: Selection) -> tuple[Learner, Batcher]:
+        """Keeps the trial's length and calibration. On a large log it only adds the held-out rows to the trial."""
+        if rows.summary.rows > _REFIT_UP_TO_ROWS:
+            rows, parent, drift = trial.parts.validation, trial.learner.cpu(), 0.0
+        else:
+            parent, drift = self.parent, _DAILY_DRIFT
+        steps = math.ceil(trial.plan.steps * rows.summary.rows / trial.parts.training.summary.rows)
+        learner, batcher, fitting = self._start(rows, trial.plan._replace(steps=steps), parent, drift)
+        fitting.train("Final fit", None)
+        learner.calibration = trial.learner.calibration
+        # The calibration holds the trial's average slot effect, which this fit may have traded with its bias.
+        slots = torch.from_numpy(rows.summary.sample["position"]).long()
+        learner.bias.data += (
+            (learner.position_bias.cpu() - trial.learner.position_bias.cpu())[slots].mean().item()
+        )
+        return learner.cpu(), batcher
+
+    def _start(
+        self, rows: Selection, plan: Plan, parent: Learner | None, drift: float
+    ) -> tuple[Learner, Batcher, Fitting]:
+        torch.manual_seed(self.spec.train.seed)
+        model = build_model(self.spec, self.pins, self.codebook)
+        layout = lay_out(
+            rows, self.ads, model.fields.blocks.end, parent.layout if parent else None, self.forget
+        )
+        learner, summary = Learner(self.spec, self.pins, model, layout), rows.summary
+        shown = np.flatnonzero(summary.impressions)
+        ads = tensors(rows_of(self.ads, shown[:: 1 + len(shown) // _SAMPLE_ADS]))
+        by_ad = np.bincount(rows.dataset.ad_tokens, summary.impressions).astype(np.float32)
+        model.fields.fit(
+            tensors(summary.sample | {"ad_impressions": by_ad[rows.dataset.ad_tokens[summary.sample["ad"]]]}),
+            ads,
+        )
+        if parent:
+            learner.inherit(parent, drift)
+        else:
+            learner.bias.data.fill_(math.log((summary.clicks + 1) / (summary.shown - summary.clicks + 1)))
+        batcher = Batcher(learner.to(self.device), rows.dataset, self.ads)
+        fitting = Fitting(learner, batcher, rows, plan)
+        if parent is None and (first_stage := model.first_stage()):
+            fitting.pretrain(first_stage)
+        return learner, batcher, fitting
