@@ -1,1 +1,211 @@
-"""The HTTP client."""
+"""The HTTP client. A refusal raises the class in `sightrank.errors` that owns its status."""
+
+import ipaddress
+import random
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from sightrank import api
+from sightrank.errors import Invalid, SightrankError, Unavailable
+
+T = TypeVar("T")
+
+_ERRORS = {kind.status: kind for kind in SightrankError.__subclasses__()} | {
+    502: Unavailable,
+    504: Unavailable,
+}
+_WORTH_RETRYING = (429, 502, 503, 504)
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.2, 10.0
+_IDLE_SECONDS = 50  # under the server's 75, and load balancers' usual 60
+_JSON = {"content-type": "application/json"}
+
+
+class Client:
+    """Keeps its connections open, and may be shared between threads. Timeouts are in seconds.
+
+    Every route may be repeated without harm, so each is retried, except `score`: an ad server
+    needs that answer now or not at all.
+    """
+
+    def __init__(
+        self, url: str, key: str, timeout: float = 30.0, score_timeout: float = 2.0, retries: int = 3
+    ) -> None:
+        base = httpx.URL(url)
+        if base.scheme not in ("http", "https") or not base.host:
+            raise Invalid(f"{url!r} is not a URL such as http://127.0.0.1:8000", "url")
+        if not ((key := key.strip()) and key.isascii() and key.isprintable()):
+            raise Invalid("the key is not one that `sightrank keys create` printed", "key")
+        self._server = base.netloc.decode()
+        self._score_timeout = score_timeout
+        self._retries = retries
+        self._http = httpx.Client(
+            base_url=base,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=_IDLE_SECONDS),
+            # Given a transport, httpx ignores the environment's proxies.
+            transport=httpx.HTTPTransport() if _is_loopback(base.host) else None,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def score(
+        self,
+        candidates: Iterable[api.Candidate],
+        *,
+        user_id: str | int | None = None,
+        features: api.FeatureValues | None = None,
+        top_k: int | None = None,
+        floor_cpm: float | None = None,
+    ) -> api.ScoreResponse:
+        """Ranks candidates by eCPM."""
+        body = _encode(api.ScoreRequest(list(candidates), user_id, features, top_k, floor_cpm))
+        options: dict[str, Any] = {"content": body, "headers": _JSON, "timeout": self._score_timeout}
+        response = self._attempt("POST", "/v1/score", options)
+        if isinstance(response, httpx.NetworkError | httpx.RemoteProtocolError):
+            # A kept connection may have just been closed, and a new one costs no wait.
+            response = self._attempt("POST", "/v1/score", options)
+        return _decoded(self._checked(response), api.ScoreResponse)
+
+    def put_ad(
+        self, ad_id: str | int, image: bytes | Path | None = None, features: Mapping[str, Any] | None = None
+    ) -> api.AdRecord:
+        """Creates an ad or replaces it whole."""
+        parts: dict[str, tuple[str | None, bytes]] = {"features": (None, _encode(dict(features or {})))}
+        if image is not None:
+            parts["image"] = ("image", image if isinstance(image, bytes) else Path(image).read_bytes())
+        return _decoded(self._send("PUT", _path("ad", ad_id), files=parts), api.AdRecord)
+
+    def get_ad(self, ad_id: str | int) -> api.AdRecord:
+        return _decoded(self._send("GET", _path("ad", ad_id)), api.AdRecord)
+
+    def delete_ad(self, ad_id: str | int) -> None:
+        self._send("DELETE", _path("ad", ad_id))
+
+    def similar_ads(self, ad_id: str | int, limit: int = 10) -> list[api.LookAlike]:
+        """Look-alikes among the ads that the key may see, nearest first."""
+        response = self._send("GET", f"{_path('ad', ad_id)}/similar", params={"limit": limit})
+        return _decoded(response, api.LookAlikes).similar
+
+    def thumbnail(self, ad_id: str | int) -> bytes:
+        """A small JPEG of an ad's picture."""
+        return self._send("GET", f"{_path('ad', ad_id)}/thumbnail").content
+
+    def post_events(self, events: Iterable[api.Event]) -> int:
+        """Reports impressions and clicks, and returns how many were accepted."""
+        response = self._send(
+            "POST", "/v1/events", content=_encode(api.EventBatch(list(events))), headers=_JSON
+        )
+        return _decoded(response, api.Accepted).accepted
+
+    def put_user(self, user_id: str | int, features: Mapping[str, Any]) -> api.Profile:
+        """Replaces a user's stored request features."""
+        body = _encode(api.ProfileUpdate(dict(features)))
+        return _decoded(self._send("PUT", _path("user", user_id), content=body, headers=_JSON), api.Profile)
+
+    def get_user(self, user_id: str | int) -> api.Profile:
+        return _decoded(self._send("GET", _path("user", user_id)), api.Profile)
+
+    def delete_user(self, user_id: str | int) -> None:
+        """Removes any profile, and keeps the user out of later logs and models."""
+        self._send("DELETE", _path("user", user_id))
+
+    def models(self) -> api.Models:
+        return _decoded(self._send("GET", "/v1/models"), api.Models)
+
+    def health(self) -> api.Readiness:
+        """Answers for as long as the process does; `ready` is what `/readyz` goes by."""
+        return _decoded(self._send("GET", "/healthz"), api.Readiness)
+
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return self._send("GET", "/metrics").text
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        outcome = self._attempt(method, path, options)
+        for retry in range(self._retries):
+            if (pause := _pause(outcome, retry)) is None:
+                break
+            time.sleep(pause)
+            outcome = self._attempt(method, path, options)
+        return self._checked(outcome)
+
+    def _attempt(
+        self, method: str, path: str, options: dict[str, Any]
+    ) -> httpx.Response | httpx.RequestError:
+        try:
+            return self._http.request(method, path, **options)
+        except httpx.RequestError as error:
+            return error
+
+    def _checked(self, outcome: httpx.Response | httpx.RequestError) -> httpx.Response:
+        if isinstance(outcome, httpx.RequestError):
+            raise Unavailable(
+                f"{self._server} did not answer: {outcome or type(outcome).__name__}"
+            ) from outcome
+        if outcome.is_success:
+            return outcome
+        try:
+            problem = msgspec.json.decode(outcome.content, type=api.Problem)
+        except msgspec.DecodeError:
+            problem = api.Problem(
+                f"{self._server} answered {outcome.status_code} {outcome.reason_phrase}", None
+            )
+        raise _ERRORS.get(outcome.status_code, SightrankError)(problem.error, problem.field)
+
+
+def _pause(outcome: httpx.Response | httpx.RequestError, retry: int) -> float | None:
+    """Seconds to wait before trying again, or None to give up. Jitter keeps clients from returning together."""
+    asked = ""
+    if isinstance(outcome, httpx.Response):
+        if outcome.status_code not in _WORTH_RETRYING:
+            return None
+        asked = outcome.headers.get("retry-after", "")
+    if (least := float(asked) if asked.isdecimal() else 0.0) > _MAX_PAUSE_SECONDS:
+        return None
+    return least + random.uniform(0.5, 1) * min(_FIRST_PAUSE_SECONDS * 2.0**retry, _MAX_PAUSE_SECONDS)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def _path(noun: str, value: str | int) -> str:
+    """Dots are escaped too, or the ID `..` would name another route."""
+    if value == "":
+        raise Invalid(f"{noun}_id is empty", f"{noun}_id")
+    return f"/v1/{noun}s/{quote(str(value), safe='').replace('.', '%2E')}"
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, without importing it."""
+    if not hasattr(value, "tolist"):
+        raise Invalid(f"a {type(value).__name__} cannot be sent as JSON")
+    return value.tolist()
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def _decoded(response: httpx.Response, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(response.content, type=kind)
+    except msgspec.DecodeError as error:
+        raise SightrankError(f"{response.url.host} did not answer as Sightrank does: {error}") from None
