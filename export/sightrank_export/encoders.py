@@ -103,7 +103,7 @@ class _Draft:
             self._spec, TunedPairs(self._backbone, text_backbone, loaders, texts), self._device
         )
         # Nothing will ask for these weights' features again, so their cache goes with the scratch folder.
-        with _scratch(self._workspace) as cache:
+        with self._workspace.scratch() as cache:
             return from_first(lambda: self._publish(trained, *self._features(hashes, cache)))
 
     def _text_vectors(self, sample: Descriptions) -> dict[str, Array]:
