@@ -30,10 +30,10 @@ class Ramps(nn.Module):
         self.mean, self.gain = _standardising(self._ramps(values))
 
     def _ramps(self, values: Tensor) -> Tensor:
+        """A missing number stands at the median: the best guess, if training never missed one."""
         missing = values.isnan()[:, None]
-        clipped = torch.minimum(
-            torch.maximum(torch.where(missing, self.low, values[:, None]), self.low), self.high
-        )
+        filled = torch.where(missing, self.low[len(self.low) // 2], values[:, None])
+        clipped = torch.minimum(torch.maximum(filled, self.low), self.high)
         return torch.cat([(clipped - self.low) / self.span, missing.float()], 1)
 
     def forward(self, values: Tensor) -> Tensor:
