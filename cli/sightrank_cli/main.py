@@ -28,8 +28,8 @@ app = typer.Typer(
 )
 for command in (training.demo, init.init, training.train, compare.compare):
     app.command(rich_help_panel="Train")(command)
-for command in (scoring.predict, scoring.evaluate, scoring.serve):
-    app.command(rich_help_panel="Score")(command)
+for scoring_command in (scoring.predict, scoring.evaluate, scoring.serve):
+    app.command(rich_help_panel="Score")(scoring_command)
 for group in (keys, ads, models, codebook, events):
     app.add_typer(group.app, no_args_is_help=True, rich_help_panel="Operate")
 app.command(rich_help_panel="Operate")(events.prune)

@@ -35,7 +35,7 @@ class CatalogueFile:
         self._kinds[data.ad_id] = "id"
 
     def read(self, strict_pictures: bool = True) -> Iterator[list[Ad]]:
-        """Yields the good rows. A bad picture makes its row bad or, if not strict, leaves its ad without one."""
+        """Yields the good rows. A bad picture spoils its row or, if not strict, is left out."""
         seen: set[str] = set()
         with (
             ThreadPoolExecutor(2 * usable_cores()) as pool,

@@ -72,7 +72,7 @@ def auc(rows: Predictions) -> float | None:
 
 
 def _mean_auc(rows: Predictions, group: Array) -> float | None:
-    """Each group's AUC, with ties counted half, averaged by its rows over the groups that have both labels."""
+    """Each group's AUC, with ties counted half, averaged by rows over the groups with both labels."""
     if not len(group):
         return None
     order = np.lexsort((rows.pctr, group))

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageSequence
+from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
 
 from sightrank.arrays import Array
 from sightrank.errors import SightrankError, TooLarge, Unreadable, UnsupportedPicture
@@ -77,7 +77,7 @@ def _render(data: bytes, fit: Callable[[Size], Size]) -> Image.Image:
         raise TooLarge(
             f"the picture has more than {MAX_PICTURE_PIXELS // 1_000_000} megapixels", "image"
         ) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise _refusal(data) from None
     except Exception as error:  # each decoder reports damage with exceptions of its own
         cause = str(error).strip().partition("\n")[0]

@@ -85,7 +85,7 @@ def write_shop(folder, backbones, rows=12_000):
 
 @dataclass(frozen=True)
 class Shop:
-    """`live` is the default kind, and `other` a stored `wide_deep_usm`. Ads are `ad0`…`ad119`; users `u0`…`u39`."""
+    """`live` is the default kind, and `other` a stored USM. Ads are `ad0`…`ad119`, and users `u0`…`u39`."""
 
     spec: Path
     folder: Path

@@ -42,9 +42,8 @@ def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
     (picture := folder / "new-ad.png").write_bytes(new_ad.picture())
     with _serving() as url, Client(url, key) as client:
         record = client.put_ad("new-ad", new_ad.picture(), {"topic": new_ad.topic})
-        print(
-            f"\nUploaded new-ad, a red {new_ad.shape} that nobody has seen. Its visual IDs: {record.visual_ids}"
-        )
+        print(f"\nUploaded new-ad, a red {new_ad.shape} that nobody has seen.")
+        print(f"Its visual IDs are {record.visual_ids}.")
         _show_ranks(client, world, new_ad)
 
     command = "sightrank" if shutil.which("sightrank") else shlex.quote(os.path.relpath(sys.argv[0]))

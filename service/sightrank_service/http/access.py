@@ -24,7 +24,7 @@ class Access:
         )
 
     async def fresh_key(self, authorization: bytes) -> Key | None:
-        """A key may have been made a moment ago, so an unknown one waits for one more look at the database."""
+        """A key may have been made a moment ago, so an unknown one waits for a look at the database."""
         asked = time.monotonic()
         if b" sr_" in authorization and self._follower.database_answers:
             self._follower.wake.set()

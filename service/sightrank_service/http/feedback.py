@@ -73,10 +73,8 @@ async def get_models(request: Request) -> Response:
     deployed = setup.deployment
     if not (live := setup.cards.get(deployed.live or "")):
         raise Conflict("no model is live yet; run `sightrank train`")
-    canary = setup.cards.get(deployed.canary or "")
-    return reply(
-        api.Models(_info(live, 1 - deployed.canary_share), canary and _info(canary, deployed.canary_share))
-    )
+    canary, share = setup.cards.get(deployed.canary or ""), deployed.canary_share
+    return reply(api.Models(_info(live, 1 - share), _info(canary, share) if canary else None))
 
 
 def _user(escaped: str) -> str:

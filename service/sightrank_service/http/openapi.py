@@ -38,7 +38,14 @@ _REFERENCE = "#/components/schemas/{name}"
 _MODEL, _CODEBOOK = "model-20270102-093000-5f2a", "codebook-20270102-092700-c41e"
 _REQUEST = "20270102101500a3f09c2b77d1-0"
 _GENRES = {"clicked_genres": ["Drama", "War"]}
-_INFO = {"id": _MODEL, "kind": "factorized", "created": 1798882200.0, "share": 1.0, "codebook": _CODEBOOK}
+_INFO = {
+    "id": _MODEL,
+    "kind": "factorized",
+    "created": 1798882200.0,
+    "codebook": _CODEBOOK,
+    "features": {"genres": {"side": "ad", "type": "tags"}},
+    "metrics": {"new": {"rows": 8000, "auc": 0.79, "gauc": 0.7, "logloss": 0.52, "calibration": 1.0}},
+}
 _EXAMPLES: dict[type, Any] = {
     api.ScoreRequest: {
         "user_id": "u42",
@@ -77,10 +84,7 @@ _EXAMPLES: dict[type, Any] = {
     api.Accepted: {"accepted": 2},
     api.ProfileUpdate: {"features": _GENRES},
     api.Profile: {"user_id": "u42", "features": _GENRES},
-    api.Models: {
-        "live": _INFO | {"features": {"genres": {"side": "ad", "type": "tags"}}, "metrics": {}},
-        "canary": None,
-    },
+    api.Models: {"live": _INFO | {"share": 0.95}, "canary": _INFO | {"share": 0.05}},
     api.Readiness: {"ready": True, "model": _MODEL, "device": "cpu"},
     api.Problem: {"error": "candidates[0].bid: Expected `float` >= 0.0", "field": "candidates[0].bid"},
 }
@@ -136,7 +140,7 @@ def complete_schema(app: FastAPI) -> None:
         "tags": ["Scoring"],
         "summary": "Score",
         "operationId": "score",
-        "description": "Ranks candidates by eCPM: 1000 × pCTR × bid, or a CPM bid itself. Needs scope `score`.",
+        "description": "Ranks candidates by eCPM: 1000 × pCTR × bid, or a CPM bid. Needs scope `score`.",
     }
     schema["paths"] = {"/v1/score": {"post": score}} | schema["paths"]
     for operations in schema["paths"].values():

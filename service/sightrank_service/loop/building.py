@@ -104,8 +104,8 @@ class _Builder:
         """Makes the view `merged`, and `kept`, which lacks the deleted users."""
         names, rows = self._names, f"FROM read_parquet({sql.file(fresh)})"
         if old:
-            only_old = f"FROM read_parquet({sql.file(old)}) ANTI JOIN ({rows}) USING ({names['request_id']}, {names['ad_id']})"
-            rows = f"{rows} UNION ALL BY NAME {only_old}"
+            key = f"{names['request_id']}, {names['ad_id']}"
+            rows += f" UNION ALL BY NAME FROM read_parquet({sql.file(old)}) ANTI JOIN ({rows}) USING ({key})"
         connection.register("erased", self._erased)
         connection.execute(f"CREATE VIEW merged AS {rows}")
         barred = (

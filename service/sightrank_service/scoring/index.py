@@ -18,7 +18,7 @@ def _hashes(ad_ids: Sequence[str]) -> Array:
 
 
 class AdIndex:
-    """A hash's low bits choose its slot, so the slot keeps only its high bits, with the row in place of the low.
+    """A hash's low bits choose its slot, so the slot keeps only the high bits, and the row below them.
 
     The tenth or so of the hashes that find their slot taken go to a dict. Row 0 means unknown.
     """

@@ -80,7 +80,7 @@ class Predictor:
         return ads | {i: self._file_ads[i] for i in ad_ids if i in self._file_ads and refreshes(ads.get(i))}
 
     def _load(self, ad_ids: list[str]) -> Array:
-        """Rows for these ads. One that the catalogue lacks gets an unknown ad's row, so it is asked for once."""
+        """Rows for these ads. One that the catalogue lacks gets a row too, so it is asked for once."""
         rows = self._catalogue.index.find(ad_ids)
         if not (missing := [*dict.fromkeys(ad_ids[place] for place in np.flatnonzero(rows == 0).tolist())]):
             return rows

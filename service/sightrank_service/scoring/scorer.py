@@ -60,7 +60,7 @@ class Scorer:
     def rank(
         self, queries: Sequence[Query], time_stage: Callable[[str, float], None]
     ) -> tuple[int, list[Ranking]]:
-        """Gives the change that the ads were scored at. The queries must be on one side of `SMALL_REQUEST`."""
+        """Also gives the catalogue's change. The queries must all be small, or all not."""
         started = perf_counter()
         counts = [len(query.ad_ids) for query in queries]
         starts = [0, *accumulate(counts)]
