@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from sightrank.settings import Settings
 from sightrank.workspace import Workspace
 from tests.support.processes import RedisServer, Server
 from tests.support.shop import Shop
+from tests.support.stores import S3, Postgres, Site
 
 REAL_DATA = os.environ.get("SIGHTRANK_TEST_DATA")
 
@@ -88,3 +90,44 @@ def redis_server(tmp_path):
     running = RedisServer(tmp_path)
     yield running
     running.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    running = Postgres()
+    yield running
+    running.remove()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    running = S3(tmp_path_factory.mktemp("s3"))
+    yield running
+    running.kill()
+
+
+@pytest.fixture
+def bucket_url(s3, tmp_path, monkeypatch):
+    """An empty prefix, which this process and those that it starts can reach."""
+    for name, value in s3.variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://ads/{tmp_path.name}"
+
+
+@pytest.fixture
+def standalone(shop):
+    """The shop on SQLite and a folder."""
+    with closing(Site(shop)) as site:
+        yield site
+
+
+@pytest.fixture
+def cluster(shop, postgres, bucket_url, redis_server):
+    """The shop on PostgreSQL, S3 and Redis."""
+    with closing(Site(shop)) as site:
+        yield site.move_to(database_url=postgres.create(), storage_url=bucket_url, redis_url=redis_server.url)
+
+
+@pytest.fixture(params=["standalone", "cluster"])
+def site(request):
+    return request.getfixturevalue(request.param)

@@ -33,6 +33,7 @@ class Fleet:
         self._follower = follower
         self._pacer = pacer
         self._restores = 0
+        self._fetched: set[str] = set()
         self.lineup = Lineup()
         self.failures: dict[str, str] = {}
         """Why each wanted model is not serving."""
@@ -69,13 +70,17 @@ class Fleet:
             return
         with self._follower.lock:
             for scorer in lineup.scorers:
-                scorer.catch_up(self._follower.head.change, self._pacer.pause, self._pacer.step)
+                scorer.catch_up(self._follower.head.change, self._follower.pause, self._pacer.step)
             self._follower.scorers, self.lineup, self._restores = lineup.scorers, lineup, restores
         log.info("serving", model=live and live.model.id, canary=lineup.canary and lineup.canary.model.id)
+        for retired in self._fetched - {*wanted.models, *(scorer.model.id for scorer in lineup.scorers)}:
+            self._workspace.files.evict(f"bundles/{retired}")
+            self._fetched.remove(retired)
 
     def _get(self, model_id: str | None, current: dict[str, Scorer]) -> Scorer | None:
         if model_id is None or model_id in current:
             return current.get(model_id or "")
+        self._fetched.add(model_id)
         try:
             scorer = Scorer(self._workspace, model_id, self._pacer.pause)
             for _ in range(2):  # the second pass takes what changed during the first

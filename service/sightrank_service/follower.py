@@ -106,20 +106,22 @@ class Follower:
             self.setup = Setup.read(self._workspace, self.setup.cards)
         if topics is None:
             log.warning("the database's history has changed, as after a restore; reloading the catalogue")
-            self.restores += 1
             self._profiles.reset()
         elif "users" in topics:
             self._profiles.notice(after=self.head.change)
         for scorer in self.scorers:
             if topics and "ads" in topics:
-                scorer.catch_up(head.change, self._pause, self._pacer.step)
+                scorer.catch_up(head.change, self.pause, self._pacer.step)
             scorer.change = head.change
-        if topics is None or "setup" in topics:
-            self._on_setup()
         if self._failing:
             log.info("following the database again")
         self.head, self._synced, self._failing = head, started, False
+        if topics is None:
+            self.restores += 1  # after the head, or a reload could start from one that is gone
+        if topics is None or "setup" in topics:
+            self._on_setup()
 
-    def _pause(self) -> None:
+    def pause(self) -> None:
+        """Between steps of work under `lock`, so that a long catch-up is not taken for a hung database."""
         self._answered = time.monotonic()
         self._pacer.pause()

@@ -1,6 +1,6 @@
 """Prometheus metrics that cost a fraction of a microsecond, and add up across workers.
 
-Each worker counts in plain lists, and leaves a snapshot in a shared folder every second; a scrape sums
+Each worker counts in plain lists, and leaves a snapshot in a shared folder twice a second; a scrape sums
 them. prometheus-client's own multiprocess mode takes a lock and writes a file for each observation,
 and drops the gauges of labels that have gone, such as a retired model.
 """
@@ -10,8 +10,10 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from threading import Lock
 from typing import Literal
 
 import msgspec
@@ -100,6 +102,7 @@ class Registry:
     def __init__(self, metrics: Sequence[Counter], folder: Path | None) -> None:
         self._metrics = metrics
         self._folder = folder
+        self._sharing = Lock()
 
     def _snapshot(self) -> Snapshot:
         return {metric.name: metric.snapshot() for metric in self._metrics}
@@ -107,15 +110,17 @@ class Registry:
     def share(self) -> None:
         if self._folder:
             scratch = self._folder / f"{os.getpid()}.partial"
-            scratch.write_bytes(msgspec.msgpack.encode(self._snapshot()))
-            scratch.replace(scratch.with_suffix(".worker"))
+            with self._sharing:
+                scratch.write_bytes(msgspec.msgpack.encode(self._snapshot()))
+                scratch.replace(scratch.with_suffix(".worker"))
 
     def _snapshots(self) -> Iterator[tuple[Snapshot, bool]]:
         """With several workers even this one's is read from its file, so no counter ever seems to fall."""
         if self._folder is None:
             yield self._snapshot(), True
             return
-        self.share()
+        with suppress(OSError):  # on a full disk, the last snapshots are better than none
+            self.share()
         for path in self._folder.glob("*.worker"):
             alive = time.time() - path.stat().st_mtime < _DEAD_AFTER_SECONDS
             yield msgspec.msgpack.decode(path.read_bytes(), type=Snapshot), alive

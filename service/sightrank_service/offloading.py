@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import Context
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
 from sightrank.errors import Unavailable
+from sightrank.storage.database import abandoned
 
 T = TypeVar("T")
 
@@ -44,8 +47,10 @@ class Pool:
         if self._jobs.qsize() >= self._max_waiting:
             raise Unavailable(f"too much {self._name} work is waiting")
         future: Future[T] = Future()
-        self._jobs.put((future, job))
         waited, deadline = asyncio.wrap_future(future), time.monotonic() + timeout_seconds
+        context = Context()
+        context.run(abandoned.set, waited.cancelled)
+        self._jobs.put((future, partial(context.run, job)))
         try:
             while (left := deadline - time.monotonic()) > 0:
                 await asyncio.wait([waited], timeout=min(left, _CHECK_SECONDS))

@@ -29,14 +29,17 @@ class Cache:
 
     def _connect(self) -> redis.Redis:
         try:
-            return redis.Redis.from_url(
+            client = redis.Redis.from_url(
                 str(self._url),
                 socket_timeout=_TIMEOUT_SECONDS,
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 0),
                 max_connections=256,
             )
-        except ValueError:
+            pool = client.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # rejects unknown options, without connecting
+            return client
+        except (ValueError, TypeError):
             raise Invalid("SIGHTRANK_REDIS_URL must look like redis://host:port/0 or rediss://...") from None
 
     def _attempt(self, command: Callable[[redis.Redis], Any]) -> Any:

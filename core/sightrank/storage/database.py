@@ -1,11 +1,14 @@
 """Connections, migrations and the change counter, for SQLite and PostgreSQL alike."""
 
 import secrets
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
+from threading import Lock
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -19,6 +22,11 @@ Topic = Literal["ads", "users", "setup"]
 
 REVISION = "1"
 _MIGRATION_LOCK = 0x51687472
+_STUCK_SECONDS = 30
+_migrating = Lock()  # Alembic keeps its connection in a global
+
+abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
+"""Whether the caller was already told that this work failed. Committed late, it could undo a newer write."""
 
 
 class Head(NamedTuple):
@@ -45,7 +53,9 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 yield connection
-        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+        except (sa.exc.IntegrityError, sa.exc.DataError):
+            raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"the database is unavailable: {cause}") from error
 
@@ -54,6 +64,11 @@ class Database:
         """A transaction that holds the writers' lock, and its change number."""
         counter = schema.state.c.change
         with self.connect() as connection:
+            if self.engine.name == "postgresql":
+                # A host that vanishes while it holds the lock would otherwise stop every writer for hours.
+                connection.exec_driver_sql(
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{_STUCK_SECONDS}s'"
+                )
             number = connection.execute(
                 schema.state.update().values(change=counter + 1).returning(counter)
             ).scalar_one()
@@ -62,6 +77,8 @@ class Database:
                 {"change": number, "mark": secrets.token_hex(8), "topic": topic, "time": time.time()},
             )
             yield connection, number
+            if abandoned.get()():
+                raise Unavailable("the write took too long, and was dropped")
         self._on_change()
 
     def rows(self, query: sa.Executable) -> Sequence[Any]:
@@ -102,7 +119,7 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", str(Path(__file__).parent / "migrations"))
-        with self.connect() as connection:
+        with _migrating, self.connect() as connection:
             sqlite_lock, postgres_lock = "BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
             connection.exec_driver_sql(sqlite_lock if self.engine.name == "sqlite" else postgres_lock)
             settings.attributes["connection"] = connection
@@ -119,7 +136,7 @@ def _engine(text: str) -> sa.Engine:
         raise Invalid("SIGHTRANK_DATABASE_URL is not a URL, such as postgresql://user@host/name") from None
     options: dict[str, Any] = {"hide_parameters": True, "pool_timeout": 5, "max_overflow": 20}
     if url.get_backend_name() == "sqlite":
-        engine = sa.create_engine(url, connect_args={"timeout": 30}, **options)
+        engine = sa.create_engine(url, connect_args={"timeout": _STUCK_SECONDS}, **options)
         sa.event.listen(engine, "connect", _make_durable)
         return engine
     if url.get_backend_name() not in ("postgresql", "postgres"):
@@ -134,5 +151,14 @@ def _engine(text: str) -> sa.Engine:
 
 
 def _make_durable(connection: Any, _: object) -> None:
-    connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    deadline = time.monotonic() + _STUCK_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # When several processes open a new file, SQLite refuses this without its usual wait.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -51,13 +51,15 @@ def open_files(url: str | None, workspace: Path) -> Files:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path`, durably, only if the block finishes."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         scratch = Path(folder, "content")
         yield scratch
         _sync(scratch)
         scratch.replace(path)
-    _sync(path.parent)
+    for entry in (path, *new_folders):
+        _sync(entry.parent)
 
 
 def _sync(path: Path) -> None:
@@ -73,11 +75,15 @@ def _reporting(action: str, key: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise NotFound(f"the file store has no {key}") from None
+        if action == "read":
+            raise NotFound(f"the file store has no {key}") from None
+        raise Unavailable(f"the file store could not {action} {key}: its bucket or folder is gone") from None
     except OSError as error:
-        raise Unavailable(f"the file store could not {action} {key}: {error.strerror}") from error
+        raise Unavailable(f"the file store could not {action} {key}: {error.strerror or error}") from error
     except BaseError as error:
-        raise Unavailable(f"the file store is unreachable or refused to {action} {key}") from error
+        raise Unavailable(
+            f"the file store is unreachable, or refused to {action} {key} with these AWS_* settings"
+        ) from error
 
 
 class Folder:
@@ -135,13 +141,18 @@ class Bucket:
         with _reporting("open", url):
             self._store = S3Store.from_url(
                 url,
-                client_options={"connect_timeout": timedelta(seconds=2), "timeout": timedelta(minutes=5)},
+                client_options={
+                    "allow_http": True,  # used only if AWS_ENDPOINT_URL itself says http://
+                    "connect_timeout": "2s",
+                    "read_timeout": "15s",
+                    "timeout": "1h",
+                },
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
             )
 
     def write(self, key: str, content: bytes | Path) -> None:
         with _reporting("write", key):
-            self._store.put(key, content)
+            self._store.put(key, content, max_concurrency=4)
 
     def read(self, key: str) -> bytes:
         with _reporting("read", key):

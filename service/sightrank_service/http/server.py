@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import ExitStack
 
 import uvicorn
 
@@ -22,8 +23,9 @@ def serve(workspace: Workspace, host: str, port: int, workers: int) -> None:
     workspace.database.engine.dispose()
     spare_cores = usable_cores() // workers - (settings.role == "all")
     os.environ["SIGHTRANK_ENCODER_THREADS"] = str(settings.encoder_threads or max(spare_cores, 1))
-    with tempfile.TemporaryDirectory(prefix="sightrank-metrics-") as folder:
+    with ExitStack() as stack:
         if workers > 1:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sightrank-metrics-"))
             os.environ["SIGHTRANK_METRICS_FOLDER"] = folder
         uvicorn.run(
             "sightrank_service.http.app:create_app",
