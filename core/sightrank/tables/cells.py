@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from sightrank.features.values import MAX_NUMBER
 from sightrank.limits import MAX_ID_LENGTH
 from sightrank.tables import sql
-from sightrank.tables.sources import Source
+from sightrank.tables.sources import THOUSANDS, Source
 from sightrank.tables.writing import GUARD
 
 Kind = Literal["id", "text", "list", "number", "label", "time"]
@@ -18,6 +18,10 @@ TYPES: dict[Kind, str] = {
     "label": "BOOLEAN",
     "time": "DOUBLE",
 }
+
+
+PLAUSIBLE_TIMES = (1e8, 4.2e9)
+"""Epoch seconds from 1973 to 2103."""
 
 
 class Cell(NamedTuple):
@@ -35,17 +39,21 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
         return Cell(text)
     if kind == "list":
         return Cell(source.items(column) or f"split({text}, '|')")
-    text = f"trim({text}, ' \t\r\u00a0')" if kind == "id" else text
     if kind == "id":
+        text = f"trim({text}, ' \t\r\u00a0')"
         is_bad = f"coalesce(length({text}), 0) NOT BETWEEN 1 AND {MAX_ID_LENGTH} OR contains({text}, chr(0))"
         return Cell(text, is_bad, f"an ID of 1 to {MAX_ID_LENGTH} characters")
-    number = _number(source, text)
+    number = _number(source, column, text)
     if kind == "number":
         value = f"CASE WHEN abs({number}) <= {MAX_NUMBER} THEN {number} END"
-        if source.is_built:
+        if source.is_built and source.types[column] == "DOUBLE":
             return Cell(sql.name(column))  # its NaN says "had none", where a null says nothing
         missing = f"lower(trim(coalesce({text}, ''))) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
-        return Cell(value, f"{value} IS NULL AND NOT {missing}", "a plain number, such as 1234.5")
+        return Cell(
+            value,
+            f"{value} IS NULL AND NOT {missing}",
+            "a number such as 1234.5, with no unit and no mark between thousands",
+        )
     if kind == "label":
         numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
         value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
@@ -57,11 +65,13 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
     )
 
 
-def _number(source: Source, text: str) -> str:
-    """A comma is a decimal mark between semicolons; elsewhere `1,234` is ambiguous, and refused."""
-    plain = f"TRY_CAST({text} AS DOUBLE)"
-    with_comma = f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
-    if source.delimiter == ";":
-        return with_comma
-    ambiguous = f"regexp_full_match({text}, ' *[+-]?[1-9][0-9]{{0,2}},[0-9]{{3}} *')"
-    return f"coalesce({plain}, CASE WHEN NOT {ambiguous} THEN {with_comma} END)"
+def _number(source: Source, column: str, text: str) -> str:
+    """`1,234` and `1.234` are refused as ambiguous, unless that mark is the column's decimal mark."""
+    marks, readings = source.decimal_marks(column), []
+    for mark, plain in ((".", text), (",", f"replace({text}, ',', '.')")):
+        ambiguous = (
+            "false" if mark in marks else f"regexp_full_match({text}, '{THOUSANDS.replace('MARK', mark)}')"
+        )
+        guard = f"NOT {ambiguous}" if mark == "." else f"contains({text}, ',') AND NOT {ambiguous}"
+        readings.append(f"CASE WHEN {guard} THEN TRY_CAST({plain} AS DOUBLE) END")
+    return f"coalesce({', '.join(readings)})"

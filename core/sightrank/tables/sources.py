@@ -1,38 +1,32 @@
-"""One file of a table: its format, its header, and the SQL that reads its cells as text."""
+"""One file of a table, and the SQL that reads its cells as text."""
 
 import csv
-import glob
 import gzip
 import re
-from collections.abc import Collection, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
+from zlib import error as GzipError
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet
 
 from sightrank.errors import Invalid
 from sightrank.tables import sql
 
 BUILT_MARK = "sightrank_log_format"
+THOUSANDS = " *[+-]?[1-9][0-9]{0,2}[MARK][0-9]{3} *"
+"""A number in which the mark could part either thousands or decimals."""
 
-_SUFFIXES = re.compile(r"\.(csv|tsv|txt|jsonl|ndjson|json|parquet)(\.gz)?$", re.IGNORECASE)
-_MAX_TITLE_LINES = 12
-
-
-def find_files(location: str) -> list[Path]:
-    """The file, the tables in the folder, or the matches of the pattern."""
-    path = Path(location)
-    if path.is_dir():
-        inside = [found.relative_to(path) for found in path.rglob("*") if _SUFFIXES.search(found.name)]
-        paths = [path / found for found in inside if not any(part[0] in "._" for part in found.parts)]
-    else:
-        paths = [path] if path.exists() else [*map(Path, glob.glob(location, recursive=True))]  # noqa: PTH207
-    if not (paths := sorted(found for found in paths if found.is_file())):
-        raise Invalid(f"{location}: no such file, and no CSV, TSV, JSON Lines or Parquet files there")
-    return paths
+_HEAD_BYTES = 1 << 20
+_HEAD_RECORDS = 1_000
 
 
 def spelling(column: str) -> str:
@@ -40,10 +34,33 @@ def spelling(column: str) -> str:
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError, EOFError, GzipError, csv.Error) as error:
+        raise Invalid(f"{path} cannot be read: {sql.cause(error)}") from None
+
+
+def is_zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def open_text(path: Path) -> TextIO:
+    """Every kind of line end comes as `\\n`, and bytes that are not UTF-8 survive."""
+    csv.field_size_limit(1 << 30)
+    if is_zipped(path):
+        return gzip.open(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+
+
 @dataclass(frozen=True)
 class Source:
+    """`reader` is the DuckDB function that reads it, with `options`."""
+
     path: Path
-    query: str
+    reader: str
+    options: str
     types: dict[str, str]
     delimiter: str | None = None
     title_lines: int = 0
@@ -55,6 +72,33 @@ class Source:
         if len(matches) > 1:
             raise Invalid(f"{self.path}: the columns {matches} could each be {column!r}; rename one")
         return matches[0] if matches else None
+
+    def batches(
+        self, connection: duckdb.DuckDBPyConnection, query: Callable[[str], str], size: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Runs the query that is made for this file's rows."""
+
+        def run(path: Path) -> pa.RecordBatchReader:
+            rows = f"{self.reader}({sql.file(path)}, {self.options})"
+            return connection.sql(query(rows)).to_arrow_reader(size)
+
+        done = 0
+        with reading(self.path):
+            try:
+                for batch in run(self.path):
+                    done += len(batch)
+                    yield batch
+                return
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                if "reached an invalid state" not in str(error):
+                    raise
+            # DuckDB takes mixed line ends only in a mode that also drops surplus cells silently.
+            with tempfile.TemporaryDirectory() as folder, open_text(self.path) as text:
+                with (copy := Path(folder, "copy")).open("w", encoding="utf-8", errors=text.errors) as file:
+                    shutil.copyfileobj(text, file)
+                for batch in run(copy):
+                    yield batch.slice(min(done, len(batch)))
+                    done = max(done - len(batch), 0)
 
     def text(self, column: str) -> str:
         cell, kind = sql.name(column), self.types[column]
@@ -79,32 +123,74 @@ class Source:
             return f"list_transform({cell}, lambda item: {_number_text('item')})"
         return f"{cell}::VARCHAR[]" if kind.endswith("[]") else None
 
+    @property
+    def is_blank(self) -> str:
+        """The SQL for a row with nothing in it."""
+        return " AND ".join(f"coalesce(trim({self.text(column)}), '') = ''" for column in self.types)
+
+    def decimal_marks(self, column: str) -> str:
+        """Those that the column's first cells use beyond doubt, or else the one usual with this delimiter."""
+        cells = self._head.get(column, ())
+        used = "".join(
+            mark
+            for mark in ".,"
+            if any(
+                re.fullmatch(rf" *[+-]?\d*[{mark}]\d+ *", cell)
+                and not re.fullmatch(THOUSANDS.replace("MARK", mark), cell)
+                for cell in cells
+                if mark in cell
+            )
+        )
+        return used or ("," if self.delimiter == ";" else ".")
+
+    @cached_property
+    def _head(self) -> dict[str, set[str]]:
+        """Each column's first cells that have a point or a comma."""
+        with reading(self.path):
+            head = [*islice(self.records(), _HEAD_RECORDS)] if self.delimiter else []
+        rows = [record for _, record in head if len(record) == len(self.types)]
+        return {
+            name: {cell for cell in cells if len(cell) < 30 and ("." in cell or "," in cell)}
+            for name, cells in zip(self.types, zip(*rows, strict=True), strict=False)
+        }
+
     def expected_rows(self) -> int:
-        if self.path.suffix.lower() == ".parquet":
-            return int(pyarrow.parquet.read_metadata(self.path).num_rows)
-        with self.path.open("rb") as stored:
-            lines = (gzip.open(stored) if self._zipped else stored).read(1 << 20).count(b"\n")  # noqa: SIM115
-            return lines * self.path.stat().st_size // max(stored.tell(), 1)
+        """Exact for Parquet and for small files, and else judged by the first megabyte."""
+        with reading(self.path):
+            if self.reader == "read_parquet":
+                return int(pyarrow.parquet.read_metadata(self.path).num_rows)
+            with self.path.open("rb") as stored:
+                head = (gzip.GzipFile(fileobj=stored) if is_zipped(self.path) else stored).read(_HEAD_BYTES)
+                if len(head) == _HEAD_BYTES:
+                    return head.count(b"\n") * self.path.stat().st_size // stored.tell()
+        with sql.connect() as connection:
+            counts = self.batches(
+                connection, lambda rows: f"SELECT count(*) FROM {rows} WHERE NOT ({self.is_blank})", 1
+            )
+            return sum(batch[0][0].as_py() for batch in counts)
 
     @cached_property
     def is_built(self) -> bool:
         """Whether `sightrank events build` wrote it: then it holds every non-click, and positions."""
-        parquet = self.path.suffix == ".parquet"
+        parquet = self.reader == "read_parquet"
         return parquet and BUILT_MARK.encode() in (pyarrow.parquet.read_metadata(self.path).metadata or {})
 
     @property
-    def _zipped(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
+    def is_json_lines(self) -> bool:
+        return self.reader == "read_ndjson"
 
-    def records(self) -> Iterator[tuple[int, bool]]:
-        """Each record's first line and whether it is blank. Only messages about bad rows need this."""
-        opener = gzip.open if self._zipped else open
-        csv.field_size_limit(1 << 30)
-        with opener(self.path, "rt", encoding="utf-8", errors="replace", newline="") as file:
-            reader, line = csv.reader(file, delimiter=self.delimiter or ","), 1
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """The first line and the cells of each record below the header. A JSON line is one cell."""
+        with open_text(self.path) as file:
+            if not self.delimiter:
+                yield from ((line, text.split(maxsplit=0)) for line, text in enumerate(file, start=1))
+                return
+            reader = csv.reader(islice(file, self.title_lines, None), delimiter=self.delimiter)
+            next(reader, None)
+            read = reader.line_num
             for record in reader:
-                yield line, not record
-                line = reader.line_num + 1
+                yield self.title_lines + read + 1, record
+                read = reader.line_num
 
 
 def _number_text(cell: str) -> str:
@@ -116,78 +202,3 @@ def _number_text(cell: str) -> str:
 def _json_text(cell: str) -> str:
     whole = f"regexp_replace({cell} ->> '$', '[.]0$', '')"
     return f"CASE WHEN json_type({cell}) = 'DOUBLE' THEN {whole} ELSE ({cell} ->> '$') END"
-
-
-def open_source(connection: duckdb.DuckDBPyConnection, path: Path, required: Collection[str]) -> Source:
-    name = path.name.lower().removesuffix(".gz")
-    if name.endswith((".xlsx", ".xls", ".ods", ".zip")):
-        raise Invalid(f"{path} is not a format that can be read; save it as CSV or Parquet")
-    if not path.stat().st_size:
-        raise Invalid(f"{path} is empty")
-    try:
-        if name.endswith(".parquet"):
-            source = _described(
-                connection, path, f"read_parquet({sql.file(path)}, hive_partitioning = false)"
-            )
-        elif name.endswith((".jsonl", ".ndjson", ".json")):
-            source = _json(connection, path)
-        else:
-            source = _delimited(connection, path, required)
-    except duckdb.Error as error:
-        raise Invalid(f"{path} cannot be read as a UTF-8 table: {sql.cause(error)}") from None
-    for column in required:
-        if source.find(column) is None:
-            close = get_close_matches(column, source.types, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"its columns are {list(source.types)[:30]}"
-            if len(source.types) == 1 or any("\0" in found for found in source.types):
-                hint = "no header was recognised: save it as UTF-8, and check that its quotes are closed"
-            raise Invalid(f"{path} has no column {column!r}; {hint}")
-    return source
-
-
-def _described(connection: duckdb.DuckDBPyConnection, path: Path, query: str) -> Source:
-    return Source(
-        path, query, {row[0]: row[1] for row in connection.execute(f"DESCRIBE FROM {query}").fetchall()}
-    )
-
-
-def _columns(names: Collection[str], kind: str) -> str:
-    return "{" + ", ".join(f"{sql.literal(name)}: '{kind}'" for name in names) + "}"
-
-
-def _json(connection: duckdb.DuckDBPyConnection, path: Path) -> Source:
-    """Values stay JSON, since guessing their types would rewrite IDs that look like dates."""
-    keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({sql.file(path)}) ORDER BY 1"
-    if not (names := [row[0] for row in connection.execute(keys).fetchall()]):
-        raise Invalid(f"{path} has no rows")
-    query = f"read_json({sql.file(path)}, columns = {_columns(names, 'JSON')}, hive_partitioning = false)"
-    return Source(path, query, dict.fromkeys(names, "JSON"))
-
-
-def _delimited(connection: duckdb.DuckDBPyConnection, path: Path, required: Collection[str]) -> Source:
-    """The sniffer finds the dialect; the header is the first line that names the expected columns.
-
-    Left to choose where the header is, the sniffer takes a title row for it, or skips good rows.
-    """
-    fixed = "header = true, quote = '\"', escape = '\"', comment = '', hive_partitioning = false"
-    tried: list[tuple[int, Source]] = []
-    for skip in range(_MAX_TITLE_LINES):
-        sniff = (
-            f"sniff_csv({sql.file(path)}, skip = {skip}, all_varchar = true, ignore_errors = true, {fixed})"
-        )
-        try:
-            [(delimiter, columns)] = connection.execute(f"SELECT Delimiter, Columns FROM {sniff}").fetchall()
-        except duckdb.Error:
-            if not tried and skip == _MAX_TITLE_LINES - 1:
-                raise
-            continue
-        names = [column["name"] for column in columns]
-        options = f"delim = {sql.literal(delimiter)}, skip = {skip}, columns = {_columns(names, 'VARCHAR')}"
-        query = f"read_csv({sql.file(path)}, auto_detect = false, store_rejects = true, {options}, {fixed})"
-        source = Source(path, query, dict.fromkeys(names, "VARCHAR"), delimiter, skip)
-        named = sum(not re.fullmatch(r"column\d+", name) for name in names)
-        found = sum(source.find(column) is not None for column in required)
-        if found == len(required) if required else named > max(1, len(names) / 2):
-            return source
-        tried.append((found, source))
-    return max(tried, key=lambda attempt: attempt[0])[1]
