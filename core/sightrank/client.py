@@ -2,9 +2,9 @@
 
 import ipaddress
 import random
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from time import sleep
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -22,7 +22,8 @@ _ERRORS = {kind.status: kind for kind in SightrankError.__subclasses__()} | {
 }
 _WORTH_RETRYING = (429, 502, 503, 504)
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.2, 10.0
-_IDLE_SECONDS = 50  # under the server's 75, and load balancers' usual 60
+# Idle connections are closed before the server's 75 seconds, and load balancers' usual 60.
+_LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=50)
 _JSON = {"content-type": "application/json"}
 
 
@@ -36,8 +37,7 @@ class Client:
     def __init__(
         self, url: str, key: str, timeout: float = 30.0, score_timeout: float = 2.0, retries: int = 3
     ) -> None:
-        base = httpx.URL(url)
-        if base.scheme not in ("http", "https") or not base.host:
+        if not url.lower().startswith(("http://", "https://")) or not (base := httpx.URL(url)).host:
             raise Invalid(f"{url!r} is not a URL such as http://127.0.0.1:8000", "url")
         if not ((key := key.strip()) and key.isascii() and key.isprintable()):
             raise Invalid("the key is not one that `sightrank keys create` printed", "key")
@@ -48,9 +48,9 @@ class Client:
             base_url=base,
             headers={"authorization": f"Bearer {key}"},
             timeout=timeout,
-            limits=httpx.Limits(max_connections=100, keepalive_expiry=_IDLE_SECONDS),
+            limits=_LIMITS,
             # Given a transport, httpx ignores the environment's proxies.
-            transport=httpx.HTTPTransport() if _is_loopback(base.host) else None,
+            transport=httpx.HTTPTransport(limits=_LIMITS) if _is_loopback(base.host) else None,
         )
 
     def __enter__(self) -> Self:
@@ -139,7 +139,7 @@ class Client:
         for retry in range(self._retries):
             if (pause := _pause(outcome, retry)) is None:
                 break
-            time.sleep(pause)
+            sleep(pause)
             outcome = self._attempt(method, path, options)
         return self._checked(outcome)
 
