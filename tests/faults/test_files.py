@@ -6,6 +6,8 @@ from io import BytesIO
 
 from PIL import Image
 
+from sightrank.storage.creatives import creative_key
+from sightrank.storage.encodings import content_hash
 from tests.support.processes import COMMAND, environment, eventually
 from tests.support.shapes import shapes
 from tests.support.stores import frozen
@@ -60,13 +62,14 @@ def test_an_import_onto_a_full_disk_says_so_in_one_line(standalone, tmp_path):
 def test_a_hung_file_store_refuses_pictures_and_loses_no_recorded_request(cluster, s3, tmp_path):
     server, [(picture, _)] = cluster.serve(write_timeout_seconds=1), shapes(1)
     with frozen(s3.process.pid):
-        assert_try_again(server.upload("ad1", picture, {"price": 1}), "the store")
+        eventually(lambda: "the store did not finish" in server.upload("ad1", picture, {"price": 1}).text, 30)
         request_id = server.score(["ad2"])["request_id"]
         put(server, "ad1", price=2)
         assert server.http.get("/readyz").status_code == 200
-    event = {"type": "click", "request_id": request_id, "ad_id": "ad2"}
-    accepted(lambda: server.http.post("/v1/events", json={"events": [event]}))
+        event = {"type": "impression", "request_id": request_id, "ad_id": "ad2"}
+        accepted(lambda: server.http.post("/v1/events", json={"events": [event]}))
+    files = cluster.workspace.files
+    eventually(lambda: [*files.list("requests")] and files.exists(creative_key(content_hash(picture))), 30)
     built = cluster.run("events", "build", "--out", tmp_path / "log", "--window", "0s", "--json")
     assert json.loads(built.stdout)["rows"] == 1
-    eventually(lambda: server.http.get("/v1/ads/ad1").is_success)
-    assert server.http.get("/v1/ads/ad1").json()["features"] == {"price": 2}
+    assert cluster.workspace.ads.get("ad1", None).features == {"price": 2}, "the refused upload landed late"

@@ -24,7 +24,7 @@ async def post_events(request: Request) -> Response:
 
     def store() -> None:
         if checked := showings(events):
-            service.recorder.flush()  # so that these events can be joined as soon as they are acknowledged
+            service.recorder.flush_unless_stuck()  # so that these can be joined once they are acknowledged
             users = clickers(service.workspace, events) if histories else {}
             service.workspace.events.add(checked, users, histories)
             if users:

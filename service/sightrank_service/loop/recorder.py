@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from threading import Event, Lock
+from threading import Event, Lock, RLock
 
 import msgspec
 import structlog
@@ -29,7 +29,7 @@ class Recorder:
         self._budget = RecordingBudget(workspace)
         self._lost = lost
         self._encode = msgspec.msgpack.Encoder().encode
-        self._open_lock, self._write_lock = Lock(), Lock()
+        self._open_lock, self._write_lock = Lock(), RLock()
         self._segment, self._records, self._bytes = "", list[bytes](), 0
         self._waiting: deque[tuple[str, list[bytes]]] = deque()
         self._failing = False
@@ -62,6 +62,14 @@ class Recorder:
             except SightrankError as error:
                 log.warning("old recorded requests could not be removed", reason=str(error))
         self.flush()
+
+    def flush_unless_stuck(self) -> None:
+        """For a request's sake: a hung file store must not hold up every thread that asks."""
+        if not self._failing and self._write_lock.acquire(timeout=_FLUSH_SECONDS):
+            try:
+                self.flush()
+            finally:
+                self._write_lock.release()
 
     def flush(self) -> None:
         """Segments that cannot be written wait, up to a bound, for the store to come back."""

@@ -122,7 +122,9 @@ def _prune_creatives(workspace: Workspace, oldest: float) -> int:
         for ad in read_file_ads(workspace.bundles.open(card.id))
     }
     removed = 0
-    for batch in batched(stale, 200):
+    used.update(ad.image_sha256 for page in (workspace.ads.changed() if stale else ()) for ad in page)
+    # Few at a time, since every other writer waits while S3 deletes them.
+    for batch in batched((file for file in stale if file.key.rpartition("/")[2] not in used), 20):
         keys = {file.key.rpartition("/")[2]: file.key for file in batch}
         # Under the writers' lock, no upload can start to use a picture between the check and the deletion.
         with workspace.database.change("ads") as (connection, _):
