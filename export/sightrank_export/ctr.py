@@ -114,7 +114,7 @@ def _export(
     """`axes` names the first axis of the inputs with each prefix. The length of a list always varies."""
     dynamic: dict[str, dict[int, str]] = {}
     for name, tensor in samples[0].items():
-        dynamic[name] = {0: axis for prefix, axis in axes.items() if name.startswith(prefix)}
+        dynamic[name] = dict(enumerate(axis for prefix, axis in axes.items() if name.startswith(prefix)))
         if tensor.dim() == 3 and not tensor.is_floating_point():
             dynamic[name][2] = f"{name}_length"
     export_graph(module, samples[0], dynamic, outputs, path)

@@ -16,7 +16,7 @@ _BACKBONE_TOLERANCE = 1e-3
 _QUANTIZER_TOLERANCE = 1e-6
 
 
-class _HardQuantizer(nn.Module):
+class HardQuantizer(nn.Module):
     """In float64, so that neither the batch nor the processor can tip a picture to another codeword."""
 
     def __init__(self, codebook: TrainedCodebook) -> None:
@@ -38,7 +38,7 @@ def export_picture_backbone(backbone: PictureBackbone, path: Path) -> None:
 
 
 def export_quantizer(codebook: TrainedCodebook, features: Array, path: Path) -> None:
-    module, sample = _HardQuantizer(codebook), torch.tensor(features[:1024])
+    module, sample = HardQuantizer(codebook), torch.tensor(features[:1024])
     outputs = ["vectors", *(f"ids_{position}" for position in range(len(codebook.quantizer.sizes)))]
     export_graph(module, {"features": sample[[0, 0]]}, {"features": {0: "B"}}, outputs, path)
     for rows in (sample[:1], sample):

@@ -2,10 +2,11 @@
 
 import heapq
 import json
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 
+import torch
 from safetensors.torch import save_file
 
 from sightrank.arrays import Array
@@ -18,14 +19,20 @@ from sightrank.progress import note
 from sightrank.spec import CodebookSpec
 from sightrank.storage.bundles import Bundle, Kind
 from sightrank.storage.database import batched
-from sightrank.storage.encodings import content_hash
+from sightrank.storage.encodings import Encoding, content_hash
 from sightrank.workspace import Workspace
-from sightrank_export.encoder_graphs import export_picture_backbone, export_quantizer, export_text_backbone
+from sightrank_export.encoder_graphs import (
+    HardQuantizer,
+    export_picture_backbone,
+    export_quantizer,
+    export_text_backbone,
+)
 from sightrank_training.codebook.backbones import PictureBackbone, Pooling, TextBackbone
 from sightrank_training.codebook.feature_cache import FeatureCache
 from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
 from sightrank_training.codebook.plan import MAX_PICTURES, MIN_DESCRIPTIONS
 from sightrank_training.codebook.trainer import TrainedCodebook, train_codebook
+from sightrank_training.ctr.models.visual import Codebook
 from sightrank_training.distributed import from_first, training_device
 
 Descriptions = dict[str, str | None]
@@ -59,10 +66,26 @@ def ensure_codebook(
     if reuse and (newest := from_first(lambda: _newest(workspace, "codebook", fingerprint))):
         return workspace.bundles.open(newest)
     with workspace.scratch() as folder:
-        draft = _Draft(workspace, spec, folder, fingerprint)
-        sample = _sample(pictures)
-        tune = spec.fine_tune and sum(map(bool, sample.values())) >= MIN_DESCRIPTIONS
-        return workspace.bundles.open(draft.fine_tuned(sample) if tune else draft.frozen(sample))
+        draft = _Draft(workspace, spec, pictures, folder)
+        trained = draft.train()
+        return workspace.bundles.open(from_first(lambda: draft.publish(trained, fingerprint)))
+
+
+def try_codebook(
+    workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], hashes: Iterable[str]
+) -> tuple[Codebook, dict[str, Encoding]]:
+    """Trains on `pictures` and encodes `hashes`, all in memory, so that no codebook in use is displaced."""
+    with workspace.scratch() as folder:
+        draft = _Draft(workspace, spec, pictures, folder)
+        trained, encodings = draft.train(), {}
+        quantizer = HardQuantizer(trained).requires_grad_(False)
+        for some in batched(hashes, 10_000):
+            readable, features = draft.features(some)
+            vectors, *ids = quantizer({"features": torch.from_numpy(features)})
+            for row, sha256 in enumerate(readable):
+                encodings[sha256] = Encoding.of([column[row] for column in ids], vectors[row].numpy())
+    codewords = [book.codewords.data for book in trained.quantizer.codebooks]
+    return Codebook(spec.width, codewords, trained.quantizer.coarse), encodings
 
 
 def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
@@ -79,32 +102,34 @@ def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
 class _Draft:
     """A codebook bundle in the making. Every rank trains; the first alone extracts, exports and publishes."""
 
-    def __init__(self, workspace: Workspace, spec: CodebookSpec, folder: Path, fingerprint: str) -> None:
+    def __init__(
+        self, workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], scratch: Path
+    ) -> None:
         self._workspace = workspace
         self._spec = spec
-        self._folder = folder
-        self._fingerprint = fingerprint
-        self._device = training_device(workspace.settings)
+        self._sample = _sample(pictures)
+        self._tuned = spec.fine_tune and sum(map(bool, self._sample.values())) >= MIN_DESCRIPTIONS
+        # Nothing will ask for tuned weights' features again, so their cache goes with the scratch folder.
+        self._cache_folder = scratch if self._tuned else workspace.folder / "cache"
+        self._folder = scratch / "bundle"
+        self._folder.mkdir()
         self._backbone = PictureBackbone(spec.image_model)
 
-    def frozen(self, sample: Descriptions) -> str:
-        # Texts come first, so that a misspelt model is reported before the long wait for the pictures.
-        texts = from_first(lambda: self._text_vectors(sample))
-        hashes, features = from_first(lambda: self._features(list(sample), self._workspace.folder / "cache"))
-        pairs = FrozenPairs(features, [texts.get(sha256) for sha256 in hashes])
-        trained = train_codebook(self._spec, pairs, self._device)
-        return from_first(lambda: self._publish(trained, hashes, features))
+    def train(self) -> TrainedCodebook:
+        pairs = self._tuned_pairs() if self._tuned else self._frozen_pairs()
+        return train_codebook(self._spec, pairs, training_device(self._workspace.settings))
 
-    def fine_tuned(self, sample: Descriptions) -> str:
+    def _frozen_pairs(self) -> FrozenPairs:
+        # Texts come first, so that a misspelt model is reported before the long wait for the pictures.
+        texts = from_first(lambda: self._text_vectors(self._sample))
+        hashes, features = from_first(lambda: self.features(list(self._sample)))
+        return FrozenPairs(features, [texts.get(sha256) for sha256 in hashes], self._backbone.stages)
+
+    def _tuned_pairs(self) -> TunedPairs:
         text_backbone = TextBackbone(self._spec.text_model, self._spec.text_pooling)
-        hashes = from_first(lambda: self._readable(list(sample)))
-        loaders, texts = list(self._loaders(hashes).values()), [sample[sha256] for sha256 in hashes]
-        trained = train_codebook(
-            self._spec, TunedPairs(self._backbone, text_backbone, loaders, texts), self._device
-        )
-        # Nothing will ask for these weights' features again, so their cache goes with the scratch folder.
-        with self._workspace.scratch() as cache:
-            return from_first(lambda: self._publish(trained, *self._features(hashes, cache)))
+        hashes = from_first(lambda: self._readable(list(self._sample)))
+        loaders, texts = list(self._loaders(hashes).values()), [self._sample[sha256] for sha256 in hashes]
+        return TunedPairs(self._backbone, text_backbone, loaders, texts)
 
     def _text_vectors(self, sample: Descriptions) -> dict[str, Array]:
         texts = {sha256: text for sha256, text in sample.items() if text}
@@ -121,24 +146,32 @@ class _Draft:
         failures = encode_all("Checking pictures", self._loaders(hashes), decode, list, lambda _: None)
         return _without(hashes, failures)
 
-    def _features(self, hashes: list[str], cache_folder: Path) -> tuple[list[str], Array]:
-        """Exports the backbone, and runs that graph on the pictures that the cache lacks."""
-        settings, path = self._workspace.settings, self._folder / "encoder.onnx"
+    @cached_property
+    def _graph(self) -> Path:
         note(f"Exporting {self._spec.image_model}")
-        export_picture_backbone(self._backbone, path)
-        cache = FeatureCache(cache_folder, self._backbone.checksum())
-        extractor = FeatureExtractor(
-            path, self._backbone.image_size, settings.device, encoder_threads(settings)
+        export_picture_backbone(self._backbone, path := self._folder / "encoder.onnx")
+        return path
+
+    def features(self, hashes: list[str]) -> tuple[list[str], Array]:
+        """The readable pictures and their features. Those not yet cached go through the exported graph."""
+        settings, cache = (
+            self._workspace.settings,
+            FeatureCache(self._cache_folder, self._backbone.checksum()),
         )
-        title, missing = f"Encoding pictures ({extractor.device})", self._loaders(cache.missing(hashes))
-        hashes = _without(hashes, encode_all(title, missing, extractor.prepare, extractor.extract, cache.put))
+        if missing := self._loaders(cache.missing(hashes)):
+            graph = FeatureExtractor(
+                self._graph, self._backbone.image_size, settings.device, encoder_threads(settings)
+            )
+            title = f"Encoding pictures ({graph.device})"
+            hashes = _without(hashes, encode_all(title, missing, graph.prepare, graph.extract, cache.put))
         return hashes, cache.read(hashes)
 
     def _loaders(self, hashes: list[str]) -> dict[str, Callable[[], bytes]]:
         return {sha256: partial(self._workspace.creatives.read, sha256) for sha256 in hashes}
 
-    def _publish(self, trained: TrainedCodebook, hashes: list[str], features: Array) -> str:
-        path = self._folder / "quantizer.onnx"
+    def publish(self, trained: TrainedCodebook, fingerprint: str) -> str:
+        hashes, features = self.features(list(self._sample))
+        path = self._graph.with_name("quantizer.onnx")
         export_quantizer(trained, features, path)
         codewords = {
             f"codewords.{i}": book.codewords.data for i, book in enumerate(trained.quantizer.codebooks)
@@ -154,7 +187,7 @@ class _Draft:
             "history": trained.history,
             "settings": self._spec.model_dump(),
         }
-        bundle = self._workspace.bundles.publish("codebook", self._folder, details, self._fingerprint)
+        bundle = self._workspace.bundles.publish("codebook", self._folder, details, fingerprint)
         quantizer = Graph(path)
         for rows in batched(range(len(hashes))):
             encodings = zip((hashes[row] for row in rows), quantize(quantizer, features[rows]), strict=True)

@@ -36,7 +36,7 @@ class Materials:
         return Selection(self.dataset)
 
     def trainer(self, spec: Spec) -> Trainer:
-        """For this spec or a variant of it with the same data. It makes or reuses the encoders that it needs."""
+        """For this spec or a variant of it with the same data. It makes or reuses the encoders."""
         workspace, pins = self.workspace, self._pins(spec)
         from_first(lambda: cover(workspace, spec, pins, chain(self.dataset.ads, self.catalogue.values())))
         ads = self.dataset.encoded_ads(pins, workspace.encodings)
@@ -65,17 +65,20 @@ def codebook_for(workspace: Workspace, spec: Spec, ads: list[Ad], reuse: bool) -
     # transformers takes seconds to import, which a log without pictures or sentences is spared.
     from sightrank_export.encoders import ensure_codebook
 
-    pictures: dict[str, str | None] = {}
-    for ad in ads:
-        if ad.image_sha256:
-            pictures[ad.image_sha256] = sentence(ad, spec.data.description or "") or pictures.get(
-                ad.image_sha256
-            )
-    if not pictures:
+    if not (pictures := described_pictures(spec, ads)):
         raise Invalid(
             "no ad has a picture; data.ads and data.image must name a file of ads and its column of paths"
         )
     return ensure_codebook(workspace, spec.codebook, pictures, reuse)
+
+
+def described_pictures(spec: Spec, ads: list[Ad]) -> dict[str, str | None]:
+    """A description for each picture's hash, if any ad with that picture has one."""
+    pictures: dict[str, str | None] = {}
+    for ad in ads:
+        if sha256 := ad.image_sha256:
+            pictures[sha256] = sentence(ad, spec.data.description or "") or pictures.get(sha256)
+    return pictures
 
 
 def read_ads(workspace: Workspace, spec: Spec, log: Table | None) -> tuple[list[Ad], list[str]]:

@@ -12,7 +12,7 @@ from sightrank.spec import CodebookSpec
 from sightrank.workspace import Workspace
 from sightrank_export.encoders import ensure_codebook
 from sightrank_training.codebook.trainer import train_codebook
-from sightrank_training.distributed import average_gradients, from_first, process_group, rank, world_size
+from sightrank_training.distributed import from_first, process_group, rank
 from tests.support.pairs import partly_described
 from tests.support.shapes import shapes
 
@@ -25,13 +25,6 @@ def codebook():
         "projection": trained.projection.change.flatten().tolist(),
         "codewords": torch.cat([each.flatten() for each in trained.quantizer.parameters()]).tolist(),
     }
-
-
-def sparse_gradient():
-    table = torch.nn.Embedding.from_pretrained(torch.arange(5.0)[:, None], freeze=False, sparse=True)
-    table(torch.tensor([1, 1, 2, 4]).chunk(world_size())[rank()]).square().mean().backward()
-    average_gradients(table.parameters())
-    return table.weight.grad.to_dense().flatten().tolist()
 
 
 def refusal():
@@ -56,7 +49,6 @@ if __name__ == "__main__":
     with process_group():
         results = {
             "codebook": codebook(),
-            "sparse_gradient": sparse_gradient(),
             "refusal": refusal(),
             "published": published(folder, *sys.argv[2:]),
         }

@@ -9,7 +9,7 @@ from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
 from sightrank_training.codebook.model import CodebookModel
 from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
 from sightrank_training.codebook.plan import plan_for
-from sightrank_training.codebook.projection import Projection
+from sightrank_training.codebook.projection import aligned_projections
 from sightrank_training.codebook.quantizer import Quantizer
 from sightrank_training.codebook.trainer import Collapsed, check_usage, train_codebook
 from tests.support.pairs import features, partly_described
@@ -92,7 +92,9 @@ def test_gradients_reach_both_encoders_and_every_codebook(backbones):
         PictureBackbone(backbones[0]), TextBackbone(backbones[1], "cls"), loaders, descriptions
     )
     pictures, texts = pairs(pairs.load(np.arange(24)))
-    projections = [Projection(each.detach(), 8, torch.Generator()) for each in (pictures, texts)]
+    projections = aligned_projections(
+        pictures.detach(), texts.detach(), torch.ones(24).bool(), 8, pairs.stages
+    )
     model = CodebookModel(*projections, Quantizer(8, [3, 3, 3], coarse=True), anchored=False)
     model.quantizer.fit(model.pictures(pictures).detach(), seed=0)
 

@@ -54,10 +54,6 @@ def test_two_processes_train_the_same_codebook_as_one(results):
         assert results[0]["codebook"][name] == pytest.approx(alone, abs=1e-4), name
 
 
-def test_sparse_gradients_are_averaged(results):
-    assert results[0]["sparse_gradient"] == ranks.sparse_gradient()
-
-
 def test_an_error_on_the_first_rank_reaches_the_others(results):
     assert results[1]["refusal"] == ["rank 0 refuses", "field"]
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from sightrank.errors import Conflict, SightrankError
 from sightrank.settings import Settings
@@ -76,23 +76,12 @@ def from_first(function: Callable[[], T]) -> T:
     return result
 
 
-def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
-    """Averages over the ranks, which must all have gradients for the same parameters."""
-    if world_size() == 1:
-        return
-    dense = []
-    for parameter in parameters:
-        if parameter.grad is not None and parameter.grad.is_sparse:
-            # NCCL cannot reduce sparse tensors, so they travel over Gloo.
-            total = parameter.grad.coalesce().cpu()
-            dist.all_reduce(total)
-            parameter.grad = (total / world_size()).to(parameter.device)
-        elif parameter.grad is not None:
-            dense.append(parameter.grad)
-    if dense:
-        flat = torch.cat([gradient.flatten() for gradient in dense]) / world_size()
+def average_gradients(tensors: Iterable[Tensor]) -> None:
+    """Averages over the ranks, which must all have gradients for the same tensors."""
+    if world_size() > 1 and (gradients := [each.grad for each in tensors if each.grad is not None]):
+        flat = torch.cat([gradient.flatten() for gradient in gradients]) / world_size()
         dist.all_reduce(flat)
-        for gradient, mean in zip(dense, flat.split([each.numel() for each in dense]), strict=True):
+        for gradient, mean in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
             gradient.copy_(mean.view_as(gradient))
 
 

@@ -18,6 +18,7 @@ from sightrank.errors import Invalid
 Pooling = Literal["mean", "cls"]
 
 _MAX_TOKENS = 256
+_STAGES = 3
 _IMAGENET: dict[str, Any] = {
     "size": 224,
     "image_mean": [0.485, 0.456, 0.406],
@@ -26,7 +27,11 @@ _IMAGENET: dict[str, Any] = {
 
 
 class PictureBackbone(nn.Module):
-    """`pixels`, uint8 [B, size, size, 3], to features [B, F]."""
+    """`pixels`, uint8 [B, size, size, 3], to features [B, F].
+
+    A ResNet gives the averages of its last `stages`: the earlier ones hold the palette and the style,
+    which the last has learnt to ignore.
+    """
 
     gain: Tensor
     offset: Tensor
@@ -43,20 +48,25 @@ class PictureBackbone(nn.Module):
             self.image_size: int = size if isinstance(size, int) else min(size.values())
         # A classifier's checkpoint often lacks the pooler, which would then be random.
         self._has_pooler = not any("pooler" in key for key in missing)
+        config = self.network.config
+        self.stages: list[int] = list(config.hidden_sizes[-_STAGES:]) if config.model_type == "resnet" else []
         mean, deviation = (torch.tensor(settings[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
         self.register_buffer("gain", 1 / (255 * deviation))
         self.register_buffer("offset", -mean / deviation)
         self.eval()
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        output = self.network(pixel_values=inputs["pixels"].permute(0, 3, 1, 2) * self.gain + self.offset)
+        pixels = inputs["pixels"].permute(0, 3, 1, 2) * self.gain + self.offset
+        output = self.network(pixel_values=pixels, output_hidden_states=bool(self.stages))
+        if self.stages:
+            return torch.cat([maps.mean((2, 3)) for maps in output.hidden_states[-len(self.stages) :]], 1)
         pooled = output.get("pooler_output") if self._has_pooler else None
         features: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
         return features
 
     def checksum(self) -> str:
         """Names the weights themselves, since a model's name or folder can be reused."""
-        digest = hashlib.sha256(str(self.image_size).encode())
+        digest = hashlib.sha256(f"{self.image_size} {self.stages}".encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()

@@ -15,17 +15,18 @@ from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
 class Pairs(nn.Module):
     """`load` gives some rows' inputs, on any thread; calling the module turns those into features."""
 
-    def __init__(self, described: Sequence[bool]) -> None:
+    def __init__(self, described: Sequence[bool], stages: Sequence[int]) -> None:
         super().__init__()
         self.described = np.array(described, bool)
+        self.stages = stages
 
     def load(self, rows: Array) -> dict[str, Tensor]:
         raise NotImplementedError
 
 
 class FrozenPairs(Pairs):
-    def __init__(self, pictures: Array, texts: Sequence[Array | None]) -> None:
-        super().__init__([text is not None for text in texts])
+    def __init__(self, pictures: Array, texts: Sequence[Array | None], stages: Sequence[int] = ()) -> None:
+        super().__init__([text is not None for text in texts], stages)
         blank = np.zeros_like(next((text for text in texts if text is not None), np.zeros(1, np.float32)))
         self._pictures = pictures
         self._texts = np.stack([blank if text is None else text for text in texts])
@@ -50,7 +51,7 @@ class TunedPairs(Pairs):
         pictures: Sequence[Callable[[], bytes]],
         texts: Sequence[str | None],
     ) -> None:
-        super().__init__([text is not None for text in texts])
+        super().__init__([text is not None for text in texts], picture_backbone.stages)
         self.picture_backbone = picture_backbone
         self.text_backbone = text_backbone
         self._pictures = pictures

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sightrank.spec import CodebookSpec
 
-# Bounds memory: this many ResNet-50 features take 0.8 GB. It is enough for the largest default sizes.
+# Bounds memory: this many ResNet-50 features take 1.4 GB. It is enough for the largest default sizes.
 MAX_PICTURES = 100_000
 MIN_DESCRIPTIONS = 20
 

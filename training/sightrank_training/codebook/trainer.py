@@ -19,7 +19,7 @@ from sightrank_training.codebook.loss import recall
 from sightrank_training.codebook.model import CodebookModel
 from sightrank_training.codebook.pairs import Pairs
 from sightrank_training.codebook.plan import MIN_DESCRIPTIONS, plan_for
-from sightrank_training.codebook.projection import Projection
+from sightrank_training.codebook.projection import Projection, aligned_projections
 from sightrank_training.codebook.quantizer import Quantizer
 from sightrank_training.distributed import average_gradients, from_first, gather, rank, world_size
 
@@ -108,17 +108,16 @@ class _Trainer:
         pictures, texts = (torch.cat(parts).cpu() for parts in zip(*self._features(rows), strict=True))
         if not (pictures.isfinite().all() and texts.isfinite().all()):
             raise Collapsed("a backbone gives numbers that are not finite")
-        if (described := self._pairs.described[rows]).any():
-            texts = texts[described]
+        paired = self._pairs.described[rows] & ~np.isin(rows, self._held_out) & (len(self._held_out) > 0)
 
         def build() -> CodebookModel:
-            generator = torch.Generator().manual_seed(spec.seed)
-            return CodebookModel(
-                Projection(pictures, spec.width, generator),
-                Projection(texts, spec.width, generator),
-                Quantizer(spec.width, self._plan.sizes, spec.coarse),
-                anchored=not spec.fine_tune,
-            )
+            with torch.random.fork_rng([]):
+                torch.manual_seed(spec.seed)
+                projections = aligned_projections(
+                    pictures, texts, torch.from_numpy(paired), spec.width, self._pairs.stages
+                )
+            quantizer = Quantizer(spec.width, self._plan.sizes, spec.coarse)
+            return CodebookModel(*projections, quantizer, anchored=not spec.fine_tune)
 
         return from_first(build)
 

@@ -15,7 +15,7 @@ from sightrank_training.ctr.data.selection import rows_of
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.fields import Tensors
 
-_USER_DROPOUT = 0.1
+_AD_DROPOUT, _USER_DROPOUT = 0.25, 0.1
 
 
 def tensors(arrays: Arrays) -> Tensors:
@@ -30,8 +30,12 @@ class Batch(NamedTuple):
     inputs: Tensors
 
     def to(self, device: torch.device) -> "Batch":
+        if device.type != "cuda":
+            return self
+        torch.cuda.set_device(device)  # each thread has its own, and would otherwise pin through GPU 0
+
         def moved(tensor: Tensor) -> Tensor:
-            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+            return tensor.pin_memory().to(device, non_blocking=True)
 
         ads, inputs = (
             {name: moved(tensor) for name, tensor in part.items()} for part in (self.ads, self.inputs)
@@ -40,7 +44,7 @@ class Batch(NamedTuple):
 
 
 class Renumbering:
-    """Finds a batch's distinct numbers without sorting. The first `fixed` are always there, in their places."""
+    """Finds a batch's distinct numbers without sorting. The first `fixed` always keep their places."""
 
     def __init__(self, size: int, fixed: int) -> None:
         self._slots = np.zeros(size, np.int32)
@@ -83,12 +87,17 @@ class Batcher:
         ]
         return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
 
-    def batch(self, rows: Arrays, dropout: np.random.Generator | None = None) -> Batch:
-        """With `dropout`, IDs are hidden at random, so that the unknown rows come to mean "new"."""
-        learner, data = self._learner, self._spec.data
+    def batch(self, rows: Arrays, dropout: np.random.Generator | None = None, paired: bool = False) -> Batch:
+        """With `dropout`, IDs are hidden at random, so that the unknown rows come to mean "new".
+
+        If it is `paired` too, every row comes twice: with its ad's ID, and without.
+        """
+        learner, data, count = self._learner, self._spec.data, len(rows["ad"])
+        if paired:
+            rows = rows_of(rows, np.tile(np.arange(count), 2))
         inputs, candidates = self._translated(rows), rows["ad"]
         if dropout:
-            hidden = dropout.random(len(candidates)) < learner.model.id_dropout
+            hidden = np.arange(2 * count) >= count if paired else dropout.random(count) < _AD_DROPOUT
             candidates = candidates + self._ad_count * hidden
             if data.user_id:
                 # The rarer a user, the more like a new one.

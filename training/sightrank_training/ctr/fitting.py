@@ -23,6 +23,7 @@ from sightrank_training.distributed import average_gradients, from_first, rank, 
 
 _TABLE_RATE, _SCALAR_RATE, _LAYER_RATE = 0.05, 0.02, 0.003
 _MIN_STEPS, _MIN_EPOCHS = 400, 2
+_PAIRED_UP_TO_ROWS = 200_000
 _CHECKS = 10
 _PATIENCE, _TOLERANCE = 2, 1.01
 _POSITION_PRIOR = 0.5
@@ -67,6 +68,7 @@ class Fitting:
         self._rows = rows
         self._plan = plan
         self._random = np.random.default_rng(learner.spec.train.seed)
+        self._paired = learner.model.paired and rows.dataset.rows <= _PAIRED_UP_TO_ROWS
         self._step = 0
 
     def pretrain(self, model: CtrModel) -> None:
@@ -154,14 +156,14 @@ class Fitting:
         total = nn.functional.binary_cross_entropy_with_logits(
             logits, inputs["click"].float(), reduction="sum"
         )
-        return total * (world_size() / self._plan.batch_size)
+        return total * (world_size() / len(batch.inputs["click"]))
 
     def _batches(self, steps: int) -> Iterator[Batch]:
         """Each is made while the step before it runs, which keeps a GPU fed."""
         shuffled = self._rows.shuffled(self._plan.batch_size, self._random)
 
         def make() -> Batch:
-            return self._batcher.batch(next(shuffled), self._random).to(self._learner.device)
+            return self._batcher.batch(next(shuffled), self._random, self._paired).to(self._learner.device)
 
         with ThreadPoolExecutor(1) as thread:
             ahead = thread.submit(make)

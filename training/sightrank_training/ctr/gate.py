@@ -44,7 +44,7 @@ class Gate:
             self._leave_out_if_still_broken(*span)
         if (count := self.fresh.summary.rows) < MIN_ROWS:
             raise Conflict(
-                f"the gate refused to retrain: only {count} rows are newer than those {live.id} was trained on"
+                f"the gate refused to retrain: only {count} rows are newer than those {live.id} has seen"
             )
         is_newest, self.until = self.fresh.newest(min(_SET_ASIDE, _MAX_SET_ASIDE_ROWS / count))
         self.training, self._newest = self.fresh.without(is_newest), self.fresh.where(is_newest)
@@ -57,16 +57,17 @@ class Gate:
             return (block["time"] >= first) & (block["time"] <= last)
 
         if self.fresh.summary.last_time > last and self._click_rate(broken := self.fresh.where(inside)):
-            note(
-                f"Left out {broken.summary.rows:,} rows that the gate refused before, and that still look broken"
-            )
+            note(f"Left out {broken.summary.rows:,} refused rows that still look broken")
             self.fresh = self.fresh.without(inside)
 
     def _click_rate(self, rows: Selection) -> str | None:
         share = _MAX_SET_ASIDE_ROWS / max(rows.summary.rows, 1)
         expected = score(self._learner, self._batcher, rows.where(lambda block: block["draw"] < share)).rows
         if ratio := _discrepancy(expected, _CLICK_RATE_FACTOR):
-            return f"the click rate looks broken: the new rows have {1 / ratio:.0%} of the clicks that the live model expects"
+            return (
+                f"the click rate looks broken: the new rows have {1 / ratio:.0%} "
+                "of the clicks that the live model expects"
+            )
         return None
 
     @property

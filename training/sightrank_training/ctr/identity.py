@@ -10,7 +10,7 @@ from sightrank_training.ctr.models.fields import Tensors
 
 
 class Identity(nn.Module):
-    """Gives `ad_impressions` [A], which is 0 for a new ad, and `ad_crosses`: which common values each ad has."""
+    """Gives `ad_impressions` [A], 0 for a new ad, and `ad_crosses`: which common values each ad has."""
 
     impressions: Tensor
     crossed: Tensor

@@ -37,6 +37,7 @@ class Posterior(nn.Module):
     updates: Tensor
     group: Tensor
     pull: Tensor
+    capped: Tensor
     last_step: Tensor
     prior: Tensor | None
     """[V, 2W] means and precisions, where an earlier model has moved them from 0 and 1."""
@@ -71,6 +72,7 @@ class Posterior(nn.Module):
         for name, tensor in (
             ("group", group),
             ("pull", pull),
+            ("capped", torch.tensor([[name in blocks and blocks[name].capped] for name in self.spans])),
             ("last_step", torch.zeros(size, 1)),
             ("prior", None),
         ):
@@ -88,7 +90,8 @@ class Posterior(nn.Module):
 
     def _scaled(self, z: Tensor, rows: Tensor) -> Tensor:
         """Row 0, which is always first, is padding."""
-        weights = z * self.log_scale.exp().index_select(0, self.group[rows])
+        scales = torch.where(self.capped, self.log_scale.detach(), self.log_scale).exp()
+        weights = z * scales.index_select(0, self.group[rows])
         return nn.functional.pad(weights[1:], (0, 0, 1, 0))
 
     @torch.no_grad()

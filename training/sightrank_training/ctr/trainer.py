@@ -76,20 +76,19 @@ class Trainer:
         )
 
     def final(self, trial: Trial, rows: Selection) -> tuple[Learner, Batcher]:
-        """Keeps the trial's length and calibration. On a large log it only adds the held-out rows to the trial."""
+        """Keeps the trial's length and calibration. A large log only adds its held-out rows."""
+        trial.learner.cpu()
         if rows.summary.rows > _REFIT_UP_TO_ROWS:
-            rows, parent, drift = trial.parts.validation, trial.learner.cpu(), 0.0
+            rows, parent, drift = trial.parts.validation, trial.learner, 0.0
+            steps = math.ceil(trial.plan.steps * rows.summary.rows / trial.parts.training.summary.rows)
         else:
-            parent, drift = self.parent, _DAILY_DRIFT
-        steps = math.ceil(trial.plan.steps * rows.summary.rows / trial.parts.training.summary.rows)
+            parent, drift, steps = self.parent, _DAILY_DRIFT, trial.plan.steps
         learner, batcher, fitting = self._start(rows, trial.plan._replace(steps=steps), parent, drift)
         fitting.train("Final fit", None)
         learner.calibration = trial.learner.calibration
         # The calibration holds the trial's average slot effect, which this fit may have traded with its bias.
         slots = torch.from_numpy(rows.summary.sample["position"]).long()
-        learner.bias.data += (
-            (learner.position_bias.cpu() - trial.learner.position_bias.cpu())[slots].mean().item()
-        )
+        learner.bias.data += (learner.position_bias.cpu() - trial.learner.position_bias)[slots].mean().item()
         return learner.cpu(), batcher
 
     def _start(

@@ -1,6 +1,7 @@
 """What every CTR model is made of."""
 
 from abc import ABC, abstractmethod
+from itertools import pairwise
 
 from torch import Tensor, nn
 
@@ -9,10 +10,10 @@ from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
 class CtrModel(nn.Module, ABC):
-    """The embedding table is an input, so that training can pass only a batch's rows, and scorers share it."""
+    """The embedding table is an input, so training can pass only a batch's rows, and scorers share it."""
 
-    id_dropout = 0.25
-    """The share of training rows whose ad is shown as new."""
+    paired = False
+    """Whether the join is cheap enough to score each row of a small log twice: as an old ad's and as new."""
     crosses = 0
     """How many ad values this model wants to be told of, in `ad_crosses`."""
 
@@ -65,7 +66,5 @@ def is_single(request: Tensor) -> bool:
 
 def mlp(sizes: list[int]) -> nn.Sequential:
     """From the pre-activations of a first layer of `sizes[0]` units, which its caller splits by side."""
-    layers = [
-        (nn.ReLU(), nn.Linear(inputs, outputs)) for inputs, outputs in zip(sizes, sizes[1:], strict=False)
-    ]
+    layers = [(nn.ReLU(), nn.Linear(inputs, outputs)) for inputs, outputs in pairwise(sizes)]
     return nn.Sequential(*(module for layer in layers for module in layer))

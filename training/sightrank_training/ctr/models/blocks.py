@@ -10,11 +10,15 @@ from torch import Tensor
 
 
 class Block(NamedTuple):
-    """A `behavioural` block learns from who clicked what, as IDs do, and takes their weaker prior."""
+    """A `behavioural` block learns from who clicked what, as IDs do, and takes their weaker prior.
+
+    A `capped` block's scale is not learnt: it would grow to memorise ads, whose rows are not independent.
+    """
 
     start: int
     size: int
     behavioural: bool
+    capped: bool
 
     def of(self, table: Tensor) -> Tensor:
         return table[self.start : self.start + self.size]
@@ -26,6 +30,6 @@ class Blocks(dict[str, Block]):
         """Row 0 is padding."""
         return 1 + sum(block.size for block in self.values())
 
-    def add(self, name: str, size: int, behavioural: bool = False) -> Block:
-        self[name] = Block(self.end, size, behavioural)
+    def add(self, name: str, size: int, behavioural: bool = False, capped: bool = False) -> Block:
+        self[name] = Block(self.end, size, behavioural, capped)
         return self[name]

@@ -12,7 +12,7 @@ from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
 class Factorized(CtrModel):
-    id_dropout = 0.5
+    paired = True
 
     def __init__(self, fields: Fields) -> None:
         super().__init__(fields)

@@ -10,7 +10,7 @@ from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
 class Tower(nn.Module):
-    """Fully connected layers around the sum of the fields. They start at zero, and add only what the data bears."""
+    """Layers around the sum of the fields. They start at zero, and add only what the data bears."""
 
     def __init__(self, fields: int, width: int, hidden: list[int]) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class Tower(nn.Module):
 class TwoTower(CtrModel):
     """The paper's `additive` head sums a user's term and an ad's, so it orders ads alike for every user."""
 
-    id_dropout = 0.5
+    paired = True
 
     def __init__(self, fields: Fields, spec: ModelSpec) -> None:
         super().__init__(fields)

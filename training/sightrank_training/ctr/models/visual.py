@@ -43,7 +43,7 @@ class Visual(nn.Module):
         projects = self._from_vector or not self._free
         self._projection = blocks.add("picture", self.principal.width) if projects else None
         # Each position's first row stands for "no picture".
-        self._codes = blocks.add("picture codes", sum(sizes) + len(sizes)) if sizes else None
+        self._codes = blocks.add("picture codes", sum(sizes) + len(sizes), capped=not self._free) if sizes else None
         starts = [0, *accumulate(size + 1 for size in sizes)]
         self.register_buffer("firsts", torch.tensor(starts[:-1], dtype=torch.long), persistent=False)
         self.register_buffer("trust", torch.ones(starts[-1]))
@@ -78,7 +78,7 @@ class Visual(nn.Module):
 
 
 def _widened(codebook: Codebook) -> Tensor:
-    """Each codeword in its place in a full-width row, so that a picture's rows sum to its quantized vector."""
+    """Each codeword in its place in a full-width row, so a picture's rows sum to its quantized vector."""
     rows, column = [torch.zeros(0, codebook.width)], 0
     for position, words in enumerate(codebook.codewords):
         rows.append(nn.functional.pad(words, (column, codebook.width - column - words.shape[1], 1, 0)))
