@@ -1,0 +1,74 @@
+"""Simulated logs with a known truth, and quick ways to train on them."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from sightrank.features.ads import Pins
+from sightrank.settings import Settings
+from sightrank.spec import Spec
+from sightrank.workspace import Workspace
+from sightrank_export.materials import gathered
+from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.calibration import sigmoid
+from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.predicting import score
+
+DAY = 86_400
+QUICK = {"epochs": 12, "batch_size": 1_024}
+
+
+def impressions(rows, seed=0, day=0, users=range(40), ads=range(200), offset=-1.0):
+    """Even users like even ads, and odd ones odd ads. `style` tells which an ad is; `truth` is the rate."""
+    random = np.random.default_rng(seed)
+    user, ad = random.choice(users, rows), random.choice(ads, rows)
+    truth = sigmoid(offset + np.where(user % 2 == ad % 2, 1, -1) + 0.5 * np.sin(ad) + 0.5 * np.cos(user))
+    return {
+        "time": 1_767_225_600 + DAY * (day + np.arange(rows) / rows),
+        "user": user,
+        "ad": ad,
+        "style": ad % 2,
+        "truth": truth,
+        "click": (random.random(rows) < truth).astype(int),
+    }
+
+
+def spec_for(folder, columns, data=(), **sections):
+    """Writes a log, and gives its spec."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), log := folder / "log.parquet")
+    roles = {"log": str(log), "label": "click", "ad_id": "ad", "user_id": "user", "time": "time"}
+    defaults = {"features": {"style": {"side": "ad", "type": "category"}}, "train": QUICK}
+    return Spec.model_validate(defaults | sections | {"data": roles | dict(data)})
+
+
+@contextmanager
+def materials_for(folder, columns, data=(), **sections):
+    spec = spec_for(folder, columns, data, **sections)
+    with gathered(Workspace(Settings(workspace=folder / "workspace")), spec) as materials:
+        yield materials
+
+
+def trainer_for(materials, **model):
+    spec = materials.dataset.spec
+    return materials.trainer(spec.model_copy(update={"model": spec.model.model_copy(update=model)}))
+
+
+def with_noise_for_pictures(trainer, name="noise", width=32):
+    random, ads = np.random.default_rng(0), len(trainer.ads["ad_categories"])
+    sizes = [8, 4, 4]
+    codewords = [torch.ones(size, width // 2 if place else width) for place, size in enumerate(sizes)]
+    pictures = {
+        "ad_picture": random.normal(size=(ads, width)).astype(np.float32),
+        "ad_visual_ids": 1 + random.integers(sizes, size=(ads, 3), dtype=np.int32),
+    }
+    pins = Pins(codebook=name, visual_ids=3, picture_width=width)
+    return replace(trainer, pins=pins, codebook=Codebook(width, codewords, True), ads=trainer.ads | pictures)
+
+
+def predictions(learner, trainer, rows):
+    return score(learner, Batcher(learner, rows.dataset, trainer.ads), rows).rows

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from sightrank_training.ctr.data.dataset import stacked
+from sightrank_training.ctr.data.splitting import split
+from tests.support.simulation import impressions, materials_for, trainer_for
+
+LOG = impressions(6_000)
+_clicked = {}
+LOG["clicked"] = []
+for _user, _ad, _click in zip(LOG["user"], LOG["ad"], LOG["click"], strict=True):
+    LOG["clicked"].append("|".join(_clicked.setdefault(_user, [])[-10:]))
+    _clicked[_user] += [str(_ad)] * _click
+
+
+@pytest.fixture(scope="module", params=["time", "random"])
+def materials(request, tmp_path_factory):
+    features, train = {"clicked": {"side": "request", "type": "ads"}}, {"epochs": 1, "batch_size": 2_000}
+    folder = tmp_path_factory.mktemp("split")
+    with materials_for(folder, LOG, {"split": request.param}, features=features, train=train) as materials:
+        yield materials
+
+
+@pytest.fixture(scope="module")
+def parts(materials):
+    return [stacked(list(part)) for part in split(materials.rows, hold_out_ads=True)]
+
+
+def test_every_row_is_on_one_side(parts):
+    assert sorted(np.concatenate([part["order"] for part in parts])) == list(range(6_000))
+
+
+def test_whole_ads_and_some_rows_of_the_others_are_held_out(materials, parts):
+    training, validation = parts
+    is_new = ~np.isin(validation["ad"], training["ad"])
+    assert [is_new.sum() / 6_000, (~is_new).sum() / 6_000] == pytest.approx([0.12, 0.09], abs=0.015)
+    is_later = validation["time"][~is_new].min() > training["time"].max()
+    assert is_later == (materials.dataset.spec.data.split == "time")
+
+
+def test_training_histories_give_no_held_out_click_away(materials, parts):
+    training, validation = parts
+    users = [materials.dataset.users(part) for part in parts]
+    held_out = set(zip(users[1][validation["click"]], validation["ad"][validation["click"]], strict=True))
+    remembered = {
+        (user, ad)
+        for user, ads in zip(users[0], training["histories"][:, 0], strict=True)
+        for ad in ads
+        if ad
+    }
+    assert len(remembered) > 500 and not remembered & held_out
+    assert {ad for _, ad in remembered} <= set(training["ad"])
+
+
+def test_only_training_rows_make_the_vocabulary_and_its_counts(materials, parts):
+    layout = trainer_for(materials).trial(materials.rows).learner.layout
+    ads, counts = np.unique(LOG["ad"][parts[0]["order"]], return_counts=True)
+    found = {int(ad): layout.counts[row] for ad, row in layout.vocabularies["ad"].rows.items()}
+    assert found == dict(zip(ads, counts, strict=True))
