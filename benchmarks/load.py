@@ -1,0 +1,89 @@
+"""Scoring under pressure: a fixed arrival rate, overload, recording, and models swapped under load."""
+
+import shutil
+import subprocess
+import sys
+from functools import partial
+from statistics import median
+
+from benchmarks.arrivals import at_rate
+from benchmarks.harness import DRIVER_CORE, http_requests, interleaved, memory, pinned, sightrank, wrk
+from benchmarks.workload import KINDS, Deployment, bodies
+from tests.support.processes import run
+
+SWAPS = 50
+
+
+def measure(workloads):
+    for kind in KINDS:
+        deployment = workloads.deployment(kind)
+        with sightrank(deployment) as server, sightrank(deployment, record=False) as unrecorded:
+            for size in (10, 100, 500):
+                requests = http_requests(deployment.key, bodies(size))
+                rates = interleaved(
+                    {s: partial(wrk, s.port, requests) for s in (server, unrecorded)}, rounds=5
+                )
+                capacity, cost = (
+                    rates[server].per_second,
+                    1 - rates[server].per_second / rates[unrecorded].per_second,
+                )
+                title = f"{kind}, {size} candidates"
+                yield f"{title}: recording costs", f"{cost:.1%}"
+                if size == 100:
+                    yield f"{title}: 70% of capacity", _steady(server, requests, 0.7 * capacity)
+                if size == 500:
+                    yield f"{title}: twice capacity", _overloaded(server, requests, 2 * capacity)
+    yield from _swaps(workloads)
+
+
+def _steady(server, requests, rate):
+    runs = [at_rate(server.port, requests, rate, 4) for _ in range(3)]
+    return f"{rate:,.0f}/s, p99 {median(run.p99() for run in runs):.1f} ms, statuses {runs[-1].counts}"
+
+
+def _overloaded(server, requests, rate):
+    before = memory(server.process.pid)["VmRSS"]
+    result = at_rate(server.port, requests, rate, 20, connections=900)
+    growth = (memory(server.process.pid)["VmRSS"] - before) / 1e6
+    latencies = f"p99 {result.p99():.0f} ms accepted and {result.p99(503):.0f} ms refused"
+    return f"{rate:,.0f}/s, {result.counts}, {latencies}, memory {growth:+.0f} MB"
+
+
+def _swaps(workloads):
+    source = workloads.deployment("default")
+    deployment = Deployment(workloads.folder / "swaps", source.key)
+    shutil.rmtree(deployment.folder, ignore_errors=True)
+    shutil.copytree(source.folder, deployment.folder, ignore=shutil.ignore_patterns("requests"))
+    run(
+        deployment.folder,
+        "train",
+        workloads.tag_spec(),
+        "--set=train.epochs=1",
+        "--set=train.batch_size=4096",
+    )
+    requests = http_requests(deployment.key, bodies(100))
+    with sightrank(deployment) as server:
+        rate = 0.3 * wrk(server.port, requests).per_second
+        calm = at_rate(server.port, requests, rate, 10)
+        swapper = [
+            sys.executable,
+            "-m",
+            "benchmarks.swapper",
+            deployment.folder,
+            server.url,
+            str(server.process.pid),
+            str(SWAPS),
+        ]
+        with (
+            pinned(DRIVER_CORE),
+            subprocess.Popen(["chrt", "--idle", "0", *swapper], stdout=subprocess.PIPE, text=True) as process,
+        ):
+            swapping = at_rate(
+                server.port, requests, rate, 20 * SWAPS, until=lambda: process.poll() is not None
+            )
+            summary = process.stdout.read().strip()
+    yield (
+        f"{SWAPS} swaps at {rate:,.0f}/s",
+        f"p99 {swapping.p99():.2f} ms against {calm.p99():.2f} ms, statuses {swapping.counts}",
+    )
+    yield f"{SWAPS} swaps", summary

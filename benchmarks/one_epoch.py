@@ -1,0 +1,27 @@
+"""Times one trainer from CSV to a finished epoch, in a process of its own, and writes the seconds to a file."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import seconds_each
+from benchmarks.peers.dense_trainer import BATCH, train_one_epoch
+from sightrank.settings import load_settings
+from sightrank.spec import load_spec
+from sightrank.workspace import Workspace
+from sightrank_export.materials import gathered
+
+which, spec_path, out = sys.argv[1:]
+spec = load_spec(Path(spec_path), ["model.kind=wide_deep", "train.epochs=1", f"train.batch_size={BATCH}"])
+
+
+def ours():
+    """Reading, vocabularies, every row once (the held-out ones in the final fit), validation and calibration."""
+    with gathered(Workspace(load_settings()), spec) as materials:
+        trainer = materials.trainer(spec)
+        trainer.final(trainer.trial(materials.rows), materials.rows)
+
+
+torch.optim.Adam([torch.zeros(1)])  # its first use imports a compiler, for either trainer
+Path(out).write_text(str(seconds_each(ours if which == "ours" else lambda: train_one_epoch(spec.data.log))))

@@ -1,0 +1,1 @@
+"""The alternatives, each written as well as its documentation allows."""
