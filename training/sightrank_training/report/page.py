@@ -1,11 +1,33 @@
-"""Writes the report."""
+"""Writes a training's report: one HTML file that needs nothing else, and names no user."""
 
 from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sightrank.model_card import Details
 from sightrank.workspace import Workspace
 from sightrank_training.ctr.trainer import Trial
+from sightrank_training.report import charts
+from sightrank_training.report.baseline import compare_with_baseline
+from sightrank_training.report.families import families
+from sightrank_training.report.usm_map import usm_map
 
 
 def write_report(path: Path, workspace: Workspace, details: Details, trial: Trial) -> None:
-    path.write_text(f"<!doctype html><title>Sightrank</title><p>{len(trial.checks)} checks")
+    codebook = details.pins.codebook if details.pins.visual_ids else None
+    usage = workspace.bundles.open(codebook).details["usage"] if codebook else []
+    points = usm_map(trial)
+    templates = Environment(
+        loader=PackageLoader("sightrank_training", "report"), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        details=details,
+        spec=trial.learner.spec,
+        baseline=compare_with_baseline(trial),
+        learning=charts.learning(trial.checks, trial.plan.steps) if trial.checks else None,
+        reliability=charts.reliability(trial.validation),
+        usage=charts.usage(usage) if usage else None,
+        families=families(workspace, codebook, trial.parts.training.dataset.ads) if codebook else [],
+        usm_map=charts.usm_map(*points) if points else None,
+    )
+    path.write_text(page, "utf-8")

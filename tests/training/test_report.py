@@ -1,0 +1,104 @@
+import re
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from sightrank.evaluation import Predictions, measure_groups
+from sightrank.model_card import REPORT, Details, Provenance, model_card
+from sightrank.spec import load_spec
+from sightrank_export.materials import gathered
+from sightrank_training.report.baseline import compare_with_baseline, relative_improvement
+from sightrank_training.report.charts import reliability_bins
+from sightrank_training.report.page import write_report
+from tests.support.browser import chromium, watched_page
+from tests.support.shop import write_rows
+
+MARKUP = r"<script>alert(1)</script> $\frac{$"
+SPEC = f"""
+data = {{ log = "log.csv", label = "click", ad_id = "ad", user_id = "user", time = "time" }}
+features = {{ '{MARKUP}' = {{ side = "request", type = "category" }} }}
+train = {{ epochs = 2 }}
+"""
+
+
+@pytest.fixture
+def report(workspace, tmp_path):
+    """Trains on rows of (ad, user, click), and returns the trial, its baseline and its report."""
+
+    def write(rows, *overrides, refusals=()):
+        log = [
+            {"time": 1.8e9 + n, "ad": ad, "user": f"person{user}", MARKUP: n % 2, "click": int(click)}
+            for n, (ad, user, click) in enumerate(rows)
+        ]
+        write_rows(tmp_path / "log.csv", log)
+        (tmp_path / "spec.toml").write_text(SPEC)
+        with gathered(workspace, spec := load_spec(tmp_path / "spec.toml", overrides)) as materials:
+            trial = (trainer := materials.trainer(spec)).trial(materials.rows)
+            training = Provenance(
+                rows=len(log), daily_rows=1, since=None, until=None, refusals=list(refusals)
+            )
+            details = Details(
+                spec=spec.model_dump(),
+                pins=trainer.pins,
+                unknown_rows={},
+                ad_columns=[],
+                calibration={},
+                metrics=measure_groups(trial.validation),
+                training=training,
+            )
+            write_report(tmp_path / "report.html", workspace, details, trial)
+            return trial, compare_with_baseline(trial), (tmp_path / "report.html").read_text("utf-8")
+
+    return write
+
+
+def test_the_shops_reports_show_everything_and_need_nothing_else(trained_shop):
+    workspace = trained_shop.workspace()
+    with chromium() as browser:
+        for model, charts in ((trained_shop.live, 3), (trained_shop.other, 4)):
+            with watched_page(browser, workspace.bundles.open(model).path(REPORT).as_uri()) as page:
+                new = model_card(workspace, model).details.metrics["new"]
+                cells = page.locator("#accuracy tbody tr").last.locator("td").all_inner_texts()
+                assert cells[:3] == ["new", f"{new['rows']:,}", f"{new['auc']:.4f}"]
+                assert page.locator("svg").count() == charts
+                assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+                captions = page.locator(".family").first.locator("figcaption").all_inner_texts()
+                assert len(captions) > 1 and len({caption.split()[1] for caption in captions}) == 1
+                assert not re.search(r"\bu\d+\b", page.inner_text("body"))
+
+
+def test_the_baseline_finds_what_ads_past_rates_can_tell_and_no_more(report):
+    random = np.random.default_rng(0)
+    rates, ads = np.linspace(0.02, 0.6, 60), random.integers(60, size=12_000)
+    trial, baseline, html = report(
+        zip(ads, [0] * len(ads), random.random(len(ads)) < rates[ads], strict=True)
+    )
+    truth = roc_auc_score(random.random(100_000) < (pctr := random.choice(rates, 100_000)), pctr)
+    assert baseline.aucs["old"] == pytest.approx(truth, abs=0.04)
+    assert (baseline.aucs["new"], baseline.relaimpr["new"]) == (0.5, None)
+    old = trial.validation.groups()["old"]
+    gain = (roc_auc_score(old.click, old.pctr) - 0.5) / (baseline.aucs["old"] - 0.5) - 1
+    assert f"<td>{gain:+.1%}</td>" in html
+
+
+def test_relaimpr_is_the_gain_in_auc_above_chance():
+    assert relative_improvement(0.8, 0.7) == pytest.approx(0.5)
+    assert relative_improvement(None, 0.7) is relative_improvement(0.8, 0.501) is None
+
+
+def test_reliability_undoes_the_sampling_of_non_clicks():
+    click, ones = np.arange(600) % 2 == 0, np.ones(600)
+    rows = Predictions(ones / 11, click, np.where(click, 1.0, 10.0), ones, ones, click)
+    predicted, observed, _ = reliability_bins(rows)
+    assert predicted == pytest.approx([1 / 11] * 10) and observed == pytest.approx(predicted)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+@pytest.mark.parametrize(
+    ("kind", "rows"), [("factorized", 50), ("wide_deep_usm", 50), ("wide_deep_usm", 200)]
+)
+def test_one_ad_one_user_and_one_click_still_give_a_safe_report(report, kind, rows):
+    *_, html = report([("a", 1, n == 3) for n in range(rows)], f"model.kind={kind}", refusals=[MARKUP])
+    assert "The gate refused" in html and html.count("&lt;script&gt;alert(1)") == 2
+    assert "<script" not in html and "person" not in html and not re.search(r"\bnan\b", html)
