@@ -15,6 +15,7 @@ from sightrank.evaluation import Metrics, measure_groups
 from sightrank.progress import progress
 from sightrank.spec import TrainSpec
 from sightrank_training.ctr.batches import Batch, Batcher
+from sightrank_training.ctr.calibration import fit_calibration
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.base import CtrModel
@@ -25,7 +26,8 @@ _TABLE_RATE, _SCALAR_RATE, _LAYER_RATE = 0.05, 0.02, 0.003
 _MIN_STEPS, _MIN_EPOCHS = 400, 2
 _PAIRED_UP_TO_ROWS = 200_000
 _CHECKS = 10
-_PATIENCE, _TOLERANCE = 2, 1.01
+# Of two checks that noise cannot tell apart the later wins, since its rate has fallen further.
+_AS_GOOD, _WORSE, _PATIENCE = 1.002, 1.005, 2
 _POSITION_PRIOR = 0.5
 _DECAY = 2.0
 
@@ -86,36 +88,35 @@ class Fitting:
         count = max(min(_CHECKS, affordable), 1)
         due = {steps * (index + 1) // count for index in range(count)} if validation else set()
         checks: list[Check] = []
-        best_loss, best_step, best_state, strikes, losses = math.inf, steps, None, 0, []
+        least, best_step, best_state, strikes, losses = math.inf, steps, None, 0, []
         for step, loss in enumerate(self._steps(learner.model, title, steps), start=1):
-            losses.append(loss)
-            if validation and step in due:
-                metrics = from_first(
-                    lambda: measure_groups(score(learner, self._batcher, validation).in_their_slots())
-                )
-                epoch = step * self._plan.batch_size / self._rows.summary.rows
-                checks.append(
-                    Check(
-                        step=step,
-                        epoch=epoch,
-                        training_loss=float(torch.stack(losses).mean()),
-                        validation=metrics,
-                    )
-                )
-                losses, held_out = [], metrics["all"]["logloss"] or 0.0
-                if held_out <= best_loss:
-                    best_loss, best_step = held_out, step
-                    best_state = deepcopy(learner.state_dict()) if step < steps else None
-                strikes = strikes + 1 if held_out > best_loss * _TOLERANCE else 0
-                if strikes == _PATIENCE:
-                    break
-            elif not validation:
-                losses = []
+            losses += [loss] if validation else []
+            if not validation or step not in due:
+                continue
+            metrics, held_out = from_first(lambda: self._measure(validation))
+            epoch = step * self._plan.batch_size / self._rows.summary.rows
+            training_loss, losses = float(torch.stack(losses).mean()), []
+            checks.append(Check(step=step, epoch=epoch, training_loss=training_loss, validation=metrics))
+            least = min(least, held_out)
+            if held_out <= least * _AS_GOOD:
+                best_step, best_state = step, deepcopy(learner.state_dict()) if step < steps else None
+            strikes = strikes + 1 if held_out > least * _WORSE else 0
+            if strikes == _PATIENCE:
+                break
         if best_state:
             learner.load_state_dict(best_state)
         if not all(tensor.isfinite().all() for tensor in (*learner.parameters(), learner.posterior.state)):
             raise SightrankError("training diverged; nothing was published")
         return checks, best_step
+
+    def _measure(self, validation: Selection) -> tuple[dict[str, Metrics], float]:
+        """The metrics, and the log loss after calibration: what that will mend is no reason to stop."""
+        scored = score(self._learner, self._batcher, validation)
+        fitted = fit_calibration(scored.logits, scored.slot_effects, scored.rows)
+        mended = scored._replace(logits=fitted.apply(scored.logits, scored.rows.is_new)).in_their_slots()
+        return measure_groups(scored.in_their_slots()), float(
+            np.average(mended.losses, weights=mended.weight)
+        )
 
     def _steps(self, model: CtrModel, title: str, steps: int) -> Iterator[torch.Tensor]:
         """The rate holds for the first half, and then falls to zero."""

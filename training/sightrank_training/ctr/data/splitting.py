@@ -49,7 +49,13 @@ def split(rows: Selection, hold_out_ads: bool) -> Split:
         leaks = held_ads[histories] | (held_clicks[held_clicks.searchsorted(keys)] == keys)
         return block | {"histories": histories * ~leaks}
 
-    return Split(replace(training, edit=without_held_out_clicks), validation)
+    def without_held_out_ads(block: Arrays) -> Arrays:
+        """The final model will know most ads in a history, and its calibration comes from these rows."""
+        return block | {"histories": block["histories"] * ~held_ads[block["histories"]]}
+
+    return Split(
+        replace(training, edit=without_held_out_clicks), replace(validation, edit=without_held_out_ads)
+    )
 
 
 def _choose_ads(rows: Selection, share: float) -> Array:

@@ -11,7 +11,7 @@ from sightrank_training.ctr.models.blocks import Blocks
 from sightrank_training.ctr.models.projections import Principal
 
 _COMPONENTS = 64
-_ADS_PER_FREE_CODE = 2_000
+_ADS_PER_FREE_CODE = 5_000
 
 
 class Codebook(NamedTuple):
@@ -43,7 +43,9 @@ class Visual(nn.Module):
         projects = self._from_vector or not self._free
         self._projection = blocks.add("picture", self.principal.width) if projects else None
         # Each position's first row stands for "no picture".
-        self._codes = blocks.add("picture codes", sum(sizes) + len(sizes), capped=not self._free) if sizes else None
+        self._codes = (
+            blocks.add("picture codes", sum(sizes) + len(sizes), capped=not self._free) if sizes else None
+        )
         starts = [0, *accumulate(size + 1 for size in sizes)]
         self.register_buffer("firsts", torch.tensor(starts[:-1], dtype=torch.long), persistent=False)
         self.register_buffer("trust", torch.ones(starts[-1]))

@@ -39,6 +39,10 @@ class WideDeep(CtrModel):
             }
         )
         self.layers = mlp([*hidden, 1])
+        # PyTorch's default start weakens the signal at each layer, until the prior prunes every embedding.
+        for layer in (*self.first.values(), *self.layers):
+            if isinstance(layer, nn.Linear):
+                nn.init.kaiming_normal_(layer.weight)
         self.usm = usm(hidden[0]) if usm else None
 
     def first_stage(self) -> CtrModel | None:
