@@ -11,16 +11,15 @@ from sightrank.settings import load_settings
 from sightrank.spec import load_spec
 from sightrank.workspace import Workspace
 from sightrank_export.materials import gathered
+from sightrank_training.ctr.fitting import Plan
 
 which, spec_path, out = sys.argv[1:]
 spec = load_spec(Path(spec_path), ["model.kind=wide_deep", "train.epochs=1", f"train.batch_size={BATCH}"])
 
 
 def ours():
-    """Reading, vocabularies, every row once (the held-out ones in the final fit), validation and calibration."""
     with gathered(Workspace(load_settings()), spec) as materials:
-        trainer = materials.trainer(spec)
-        trainer.final(trainer.trial(materials.rows), materials.rows)
+        materials.trainer(spec).fit(materials.rows, Plan.of(spec.train, materials.dataset.rows))
 
 
 torch.optim.Adam([torch.zeros(1)])  # its first use imports a compiler, for either trainer

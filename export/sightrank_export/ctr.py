@@ -23,18 +23,20 @@ _SIZES = (1, 2, MAX_CANDIDATES)
 
 
 class AdPart(nn.Module):
-    """Each ad's stored rows. The model's bias and the calibration's offset go in one of them."""
+    """Each ad's stored rows. The model's bias and the calibration's offset join the ad's own bias."""
 
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         self.model, self.identity = learner.model, learner.identity
         self._calibration = learner.calibration
-        self._bias = learner.calibration.scale * learner.bias.item()
+        self._bias = learner.bias.item()
 
     def forward(self, inputs: Tensors) -> Tensors:
         ads = self.model.fields.describe(inputs) | self.identity(inputs)
-        offsets = self._calibration.offsets((ads["ad_impressions"] == 0).float()) + self._bias
-        return self.model.ad_tables(ads, inputs["embeddings"]) | {"ad_offset": offsets}
+        tables = self.model.ad_tables(ads, inputs["embeddings"])
+        offsets = self._calibration.offsets((ads["ad_impressions"] == 0).float())
+        bias, vectors = offsets[:, None] / self._calibration.scale + self._bias, tables["ad_vector"]
+        return tables | {"ad_vector": vectors + nn.functional.pad(bias, (vectors.shape[1] - 1, 0))}
 
 
 class Scoring(nn.Module):
@@ -46,11 +48,8 @@ class Scoring(nn.Module):
         self._scale = learner.calibration.scale
 
     def forward(self, inputs: Tensors) -> Tensor:
-        tables = {
-            name: table for name, table in inputs.items() if name.startswith("ad_") and name != "ad_offset"
-        }
-        logits = self.model.score(inputs, tables, inputs["embeddings"])
-        return self._scale * logits + inputs["ad_offset"].index_select(0, inputs["candidates"])
+        tables = {name: table for name, table in inputs.items() if name.startswith("ad_")}
+        return self._scale * self.model.score(inputs, tables, inputs["embeddings"])
 
 
 def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -> None:

@@ -82,6 +82,15 @@ def test_the_most_candidates_allowed_are_all_ranked(server):
     assert [result["rank"] for result in answer["results"]] == list(range(1, MAX_CANDIDATES + 1))
 
 
+@pytest.mark.parametrize("prices", [400, 7])
+def test_a_large_request_is_sorted_stably_with_ties_or_without(server, prices):
+    offers = [
+        {"ad_id": f"x{number}", "bid": number * 37 % prices, "bid_type": "cpm"} for number in range(400)
+    ]
+    expected = [offer["ad_id"] for offer in sorted(offers, key=lambda offer: -offer["bid"])]
+    assert [result["ad_id"] for result in post(server, offers).json()["results"]] == expected
+
+
 @pytest.mark.parametrize(
     ("body", "status", "named"),
     [

@@ -50,7 +50,7 @@ class DrawnAd:
 
     @property
     def description(self) -> str:
-        return f"A {self.colour} {self.shape}"
+        return f"{self.colour.capitalize()} {self.shape}"
 
     def picture(self) -> bytes:
         random = np.random.default_rng(self.seed)

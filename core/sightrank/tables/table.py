@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import count
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 

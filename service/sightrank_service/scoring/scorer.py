@@ -18,6 +18,7 @@ from sightrank_service.scoring.query import Query
 SMALL_REQUEST = 16
 """Up to this many candidates, requests share one run of the graph; past it each has its own."""
 
+_STABLE_SORT_UP_TO = 150
 _NO_FEATURES: dict[str, Any] = {}
 
 
@@ -113,7 +114,7 @@ def _rank(
         request, ad_ids, values = query.request, query.ad_ids, ecpm[start:end]
         if query.cpm_places:
             values[query.cpm_places] = bids[start:end][query.cpm_places]
-        order = (-values).argsort(kind="stable")
+        order = _best_first(values)
         unknown_ads: list[str] = []
         deleted_ads: list[str] = []
         if not all_ordinary:
@@ -132,6 +133,15 @@ def _rank(
             Ranking(results, ranked_ids, order, ranked_pctr, ranked_bids, unknown_ads, deleted_ads)
         )
     return rankings
+
+
+def _best_first(values: Array) -> Array:
+    """Ties keep their order. The vectorised sort is four times quicker but unstable, and ties are rare."""
+    if len(values) > _STABLE_SORT_UP_TO:
+        ranked = values.take(order := values.argsort()[::-1])
+        if (ranked[1:] != ranked[:-1]).all():
+            return order
+    return (-values).argsort(kind="stable")
 
 
 def _named(ad_ids: list[str], chosen: Array) -> list[str]:

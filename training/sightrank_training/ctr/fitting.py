@@ -24,7 +24,7 @@ from sightrank_training.distributed import average_gradients, from_first, rank, 
 
 _TABLE_RATE, _SCALAR_RATE, _LAYER_RATE = 0.05, 0.02, 0.003
 _MIN_STEPS, _MIN_EPOCHS = 400, 2
-_PAIRED_UP_TO_ROWS = 200_000
+_SMALL_LOG_ROWS = 200_000
 _CHECKS = 10
 # Of two checks that noise cannot tell apart the later wins, since its rate has fallen further.
 _AS_GOOD, _WORSE, _PATIENCE = 1.002, 1.005, 2
@@ -56,6 +56,13 @@ def _largest_batch(rows: int) -> int:
     return 2_048 if rows < 500_000 else 4_096
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """Natively, which makes a large log's matrix products about three times quicker."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 class Check(TypedDict):
     step: int
     epoch: float
@@ -70,7 +77,8 @@ class Fitting:
         self._rows = rows
         self._plan = plan
         self._random = np.random.default_rng(learner.spec.train.seed)
-        self._paired = learner.model.paired and rows.dataset.rows <= _PAIRED_UP_TO_ROWS
+        self._paired = learner.model.paired and rows.dataset.rows <= _SMALL_LOG_ROWS
+        self._mixed_precision = rows.dataset.rows > _SMALL_LOG_ROWS and _has_bfloat16(learner.device)
         self._step = 0
 
     def pretrain(self, model: CtrModel) -> None:
@@ -149,7 +157,8 @@ class Fitting:
         """Every rank draws the same batch and the same noise, and works on its own share of the rows."""
         learner = self._learner
         inputs = {name: tensor[rank() :: world_size()] for name, tensor in batch.inputs.items()}
-        logits = model.score(inputs, model.ad_tables(batch.ads, table), table) + learner.bias
+        with torch.autocast(learner.device.type, torch.bfloat16, enabled=self._mixed_precision):
+            logits = model.score(inputs, model.ad_tables(batch.ads, table), table).float() + learner.bias
         # Sampling the non-clicks raised the odds by 1 / rate; the model itself learns the true ones.
         logits = (
             logits + learner.position_bias.index_select(0, inputs["position"].long()) - inputs["rate"].log()

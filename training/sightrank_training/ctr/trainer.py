@@ -83,13 +83,20 @@ class Trainer:
             steps = math.ceil(trial.plan.steps * rows.summary.rows / trial.parts.training.summary.rows)
         else:
             parent, drift, steps = self.parent, _DAILY_DRIFT, trial.plan.steps
-        learner, batcher, fitting = self._start(rows, trial.plan._replace(steps=steps), parent, drift)
-        fitting.train("Final fit", None)
+        learner, batcher = self.fit(rows, trial.plan._replace(steps=steps), parent, drift)
         learner.calibration = trial.learner.calibration
         # The calibration holds the trial's average slot effect, which this fit may have traded with its bias.
         slots = torch.from_numpy(rows.summary.sample["position"]).long()
         learner.bias.data += (learner.position_bias.cpu() - trial.learner.position_bias)[slots].mean().item()
         return learner.cpu(), batcher
+
+    def fit(
+        self, rows: Selection, plan: Plan, parent: Learner | None = None, drift: float = 0.0
+    ) -> tuple[Learner, Batcher]:
+        """Without validation or calibration."""
+        learner, batcher, fitting = self._start(rows, plan, parent, drift)
+        fitting.train("Final fit", None)
+        return learner, batcher
 
     def _start(
         self, rows: Selection, plan: Plan, parent: Learner | None, drift: float

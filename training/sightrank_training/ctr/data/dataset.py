@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
+from safetensors.numpy import load_file, save_file
 
 from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
@@ -117,7 +118,7 @@ class Dataset:
         rows = len(arrays["click"])
         for start in range(0, rows, _BLOCK_ROWS):
             block = {name: array[start : start + _BLOCK_ROWS] for name, array in arrays.items()}
-            np.savez(self._folder / f"{self.blocks}.npz", allow_pickle=False, **block)
+            save_file(block, self._folder / str(self.blocks))
             self.blocks += 1
         self.rows += rows
 
@@ -152,8 +153,7 @@ class Dataset:
         return 1 + sum(map(len, self.vocabularies.values()))
 
     def block(self, index: int) -> Arrays:
-        with np.load(self._folder / f"{index}.npz") as file:
-            block = dict(file)
+        block: Arrays = load_file(self._folder / str(index))
         if "histories" in block:
             block["histories"] *= self._in_catalogue[block["histories"]]
         return block

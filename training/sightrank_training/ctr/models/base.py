@@ -23,15 +23,20 @@ class CtrModel(nn.Module, ABC):
 
     @abstractmethod
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
-        """Runs once for each ad, and gives its stored rows. Their names start with `ad_`."""
+        """Runs once for each ad, and gives its stored tables, whose names start with `ad_`.
+
+        Each table costs a cache miss for each candidate, so whatever is linear shares one: `ad_vector`,
+        whose last column is the ad's bias. Its product with the request's `vector` is part of the logit.
+        """
 
     @abstractmethod
     def request_part(self, fields: Tensor) -> Tensors:
-        """Runs once for each request."""
+        """Runs once for each request. The last column of its `vector` is 1."""
 
-    @abstractmethod
     def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
         """Logits, [N]. The request's tensors have one row for each candidate, or one for all."""
+        vector, ad_vectors = request["vector"], ads["ad_vector"]
+        return (ad_vectors @ vector.T).flatten() if is_single(vector) else (vector * ad_vectors).sum(1)
 
     def first_stage(self) -> "CtrModel | None":
         """A model that pre-trains this one's embeddings."""
@@ -54,9 +59,8 @@ class CtrModel(nn.Module, ABC):
         return self.join(request, ads, self.fields.candidate(inputs, table))
 
 
-def dot(request: Tensor, ads: Tensor) -> Tensor:
-    """[N]. For one request that is a matrix product."""
-    return (ads @ request.T)[:, 0] if is_single(request) else (request * ads).sum(1)
+def with_one(vectors: Tensor) -> Tensor:
+    return nn.functional.pad(vectors, (0, 1), value=1.0)
 
 
 def is_single(request: Tensor) -> bool:

@@ -7,13 +7,25 @@ bias, a vector, and a second bias that counts only for new ads.
 import torch
 from torch import Tensor, nn
 
-from sightrank_training.ctr.models.base import CtrModel, dot
+from sightrank_training.ctr.models.base import CtrModel, with_one
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
-class Factorized(CtrModel):
+class Bilinear(CtrModel):
+    """A join that is only the product of the two vectors. The ads' starts with a 1, for the request's bias."""
+
     paired = True
 
+    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
+        logits = super().join(request, ads, candidates)
+        if candidates is None:
+            return logits
+        # The candidate's own bias, and its product with both other sides.
+        others = ads["ad_vector"][:, :-1] + nn.functional.pad(request["vector"][:, 1:-1], (1, 0))
+        return logits + (candidates.sum(1) * others).sum(1)
+
+
+class Factorized(Bilinear):
     def __init__(self, fields: Fields) -> None:
         super().__init__(fields)
         self.average_request = nn.Parameter(torch.zeros(fields.width))
@@ -22,24 +34,14 @@ class Factorized(CtrModel):
         ad, is_new = fields.sum(1), (ads["ad_impressions"] == 0).float()[:, None]
         bias, vector = ad[:, :1], ad[:, 1:-1]
         # The request's first vector column is also its slope on the ad's bias: how much it follows the crowd.
-        vector = torch.cat([vector[:, :1] + bias, vector[:, 1:]], 1)
-        return {
-            "ad_vector": torch.cat([torch.ones_like(bias), vector, is_new], 1),
-            "ad_bias": (bias + is_new * ad[:, -1:])[:, 0],
-        }
+        columns = [
+            torch.ones_like(bias),
+            vector[:, :1] + bias,
+            vector[:, 1:],
+            is_new,
+            bias + is_new * ad[:, -1:],
+        ]
+        return {"ad_vector": torch.cat(columns, 1)}
 
     def request_part(self, fields: Tensor) -> Tensors:
-        return {"vector": fields.sum(1) + self.average_request}
-
-    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        logits = dot(request["vector"], ads["ad_vector"]) + ads["ad_bias"]
-        return (
-            logits
-            if candidates is None
-            else logits + candidate_term(candidates, request["vector"], ads["ad_vector"])
-        )
-
-
-def candidate_term(candidates: Tensor, request: Tensor, ads: Tensor) -> Tensor:
-    """A bias, and the product with both other sides. The ads' first column is 1, which picks out the bias."""
-    return (candidates.sum(1) * (ads + nn.functional.pad(request[:, 1:], (1, 0)))).sum(1)
+        return {"vector": with_one(fields.sum(1) + self.average_request)}

@@ -7,19 +7,13 @@ from sightrank.features.ads import Pins
 from sightrank.model_card import TRAITS
 from sightrank.spec import Side, Spec
 from sightrank_training.ctr.models.blocks import Blocks
+from sightrank_training.ctr.models.lookup import lookup, pooled
 from sightrank_training.ctr.models.projections import Principal, Ramps
 from sightrank_training.ctr.models.visual import Codebook, Visual
 
 Tensors = dict[str, Tensor]
 
 _SENTENCE_COMPONENTS = 48
-
-
-def pooled(rows: Tensor, table: Tensor, training: bool) -> Tensor:
-    """Sums `[B, F, L]` rows of a table to `[B, F, W]`. EmbeddingBag is quicker, but exports as a loop."""
-    if training:
-        return nn.functional.embedding_bag(rows.flatten(0, 1), table, mode="sum").unflatten(0, rows.shape[:2])
-    return nn.functional.embedding(rows, table).sum(2)
 
 
 def _lengths(rows: Tensor) -> Tensor:
@@ -111,7 +105,7 @@ class Fields(nn.Module):
             histories, traits = inputs["histories"], inputs[TRAITS]
             lengths = _lengths(histories)
             # Padding points at row 0, which is the unknown ad and not zeros.
-            total = pooled(histories, traits, self.training) - (histories.shape[2] - lengths) * traits[0]
+            total = pooled(histories, traits) - (histories.shape[2] - lengths) * traits[0]
             tastes = total / (lengths + 1)
             for index, name in enumerate(self._histories):
                 taste, length = tastes[:, index], self.lengths[index](lengths[:, index, 0].log1p())
@@ -126,11 +120,11 @@ class Fields(nn.Module):
     def _plain(self, side: Side, inputs: Tensors, table: Tensor) -> list[Tensor]:
         parts = []
         if (categories := inputs.get(f"{side}_categories")) is not None:
-            parts.append(nn.functional.embedding(categories, table))
+            parts.append(lookup(categories, table))
         if (lists := inputs.get(f"{side}_lists")) is not None:
             # A request's list is a sample of one taste, while each of an ad's tags adds something.
             lengths = _lengths(lists).clamp(min=1)
-            parts.append(pooled(lists, table, self.training) / (lengths.sqrt() if side == "ad" else lengths))
+            parts.append(pooled(lists, table) / (lengths.sqrt() if side == "ad" else lengths))
         for index, (name, ramps) in enumerate(zip(self._numbers[side], self._ramps(side), strict=True)):
             parts.append(
                 (ramps(inputs[f"{side}_numbers"][:, index]) @ self.blocks[f"number {name}"].of(table))[

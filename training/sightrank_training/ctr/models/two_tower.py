@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.spec import ModelSpec
-from sightrank_training.ctr.models.base import CtrModel, dot, mlp
-from sightrank_training.ctr.models.factorized import candidate_term
+from sightrank_training.ctr.models.base import mlp, with_one
+from sightrank_training.ctr.models.factorized import Bilinear
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
@@ -23,10 +23,8 @@ class Tower(nn.Module):
         return output
 
 
-class TwoTower(CtrModel):
+class TwoTower(Bilinear):
     """The paper's `additive` head sums a user's term and an ad's, so it orders ads alike for every user."""
-
-    paired = True
 
     def __init__(self, fields: Fields, spec: ModelSpec) -> None:
         super().__init__(fields)
@@ -38,15 +36,7 @@ class TwoTower(CtrModel):
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
         ad = self.ad_tower(fields)
         vector = torch.zeros_like(ad[:, 1:]) if self._additive else ad[:, 1:]
-        return {"ad_vector": nn.functional.pad(vector, (1, 0), value=1.0), "ad_bias": ad[:, 0]}
+        return {"ad_vector": torch.cat([torch.ones_like(ad[:, :1]), vector, ad[:, :1]], 1)}
 
     def request_part(self, fields: Tensor) -> Tensors:
-        return {"vector": self.request_tower(fields)}
-
-    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        logits = dot(request["vector"], ads["ad_vector"]) + ads["ad_bias"]
-        return (
-            logits
-            if candidates is None
-            else logits + candidate_term(candidates, request["vector"], ads["ad_vector"])
-        )
+        return {"vector": with_one(self.request_tower(fields))}

@@ -6,7 +6,9 @@ through it instead. What is left is one [D, H] matrix for each field and each pr
 those split by side. The weights keep the paper's shape, and are folded afresh at every step.
 """
 
+from functools import reduce
 from itertools import combinations
+from operator import mul
 
 import torch
 from torch import Tensor, nn
@@ -87,16 +89,10 @@ class Usm(nn.Module):
 
     def _products(self, fields: Tensor, terms: list[Term]) -> Tensor:
         """[rows, terms, D]."""
-        vectors = {
-            field: fields[:, self._fields[field]] for field in {field for term in terms for field in term}
-        }
-        products = []
-        for first, *rest in terms:
-            product = vectors[first]
-            for field in rest:
-                product = product * vectors[field]
-            products.append(product)
-        return torch.stack(products, 1)
+        vectors = fields.unbind(1)
+        return torch.stack(
+            [reduce(mul, (vectors[self._fields[field]] for field in term)) for term in terms], 1
+        )
 
     def _one_sided(self, fields: Tensor, terms: list[Term]) -> Tensor | float:
         return self._products(fields, terms).flatten(1) @ self._folded(terms).flatten(0, 1) if terms else 0.0
@@ -122,13 +118,12 @@ class Usm(nn.Module):
         matrices = self._folded(mixed)
         if is_single(factors[0]):
             # For one request the terms are linear in the stored vectors: build that one matrix.
+            # For each of its rows, that is one small product of the request's factors with the terms' rows.
             groups = matrices.split([len(terms) for terms in self._partners.values()])
+            pairs = zip(factors, groups, strict=True)
             matrix = torch.cat(
-                [
-                    (factor[0, :, :, None] * group).sum(0)
-                    for factor, group in zip(factors, groups, strict=True)
-                ]
-            )
+                [factor.permute(2, 0, 1) @ group.transpose(0, 1) for factor, group in pairs]
+            ).flatten(1)
             return torch.addmm(hidden, ads["ad_usm"], matrix)
         vectors = ads["ad_usm"].unflatten(1, (len(factors), -1)).split(1, dim=1)
         products = torch.cat([factor * vector for factor, vector in zip(factors, vectors, strict=True)], 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from sightrank_training.ctr.models.base import CtrModel, dot, mlp
+from sightrank_training.ctr.models.base import CtrModel, mlp, with_one
 from sightrank_training.ctr.models.fields import Fields, Tensors
 from sightrank_training.ctr.models.usm import Usm
 
@@ -30,6 +30,7 @@ class WideDeep(CtrModel):
         self.crosses, self._wide, self._make_usm = crosses, wide, usm
         self._vector = slice(1, fields.width - crosses)
         width = fields.width - crosses - 1
+        self._columns = [1, width, crosses]
         sizes = {side: max(len(names), side == "request") for side, names in fields.names.items()}
         self.first = nn.ModuleDict(
             {
@@ -48,40 +49,40 @@ class WideDeep(CtrModel):
     def first_stage(self) -> CtrModel | None:
         return UsmRegression(self.fields, self._make_usm(1), self._vector) if self._make_usm else None
 
+    def _split(self, fields: Tensor) -> tuple[Tensor, Tensor]:
+        """The fields' vectors, [rows, F, D], and the sums of their wide weights and crosses' weights."""
+        weights, vectors, crosses = fields.split(self._columns, 2)
+        wide = torch.cat([weights.sum(1), crosses.sum(1)], 1) if self.crosses else weights.sum(1)
+        return vectors, wide if self._wide else torch.zeros_like(wide)
+
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
-        stored = {"ad_bias": fields[:, :, 0].sum(1)} if self._wide else {}
-        if self.crosses:
-            stored["ad_crossed"] = ads["ad_crosses"] * 1
+        vectors, wide = self._split(fields)
+        crossed = [ads["ad_crosses"]] if self.crosses else []
+        stored = {"ad_vector": torch.cat([torch.ones_like(wide[:, :1]), *crossed, wide[:, :1]], 1)}
         if self.first:
-            vectors = fields[:, :, self._vector]
             term, usm = self.usm.ad_part(vectors) if self.usm else (0.0, {})
             stored |= usm | {"ad_hidden": self.first["ad"](vectors.flatten(1)) + term}
         return stored
 
     def request_part(self, fields: Tensor) -> Tensors:
-        total = fields.sum(1)
-        parts = {"bias": total[:, 0]} if self._wide else {}
-        if self.crosses:
-            parts["crosses"] = total[:, self._vector.stop :]
+        vectors, wide = self._split(fields)
+        parts = {"vector": with_one(wide)}
         if self.first:
-            vectors = fields[:, :, self._vector]
             term, usm = self.usm.request_part(vectors) if self.usm else (0.0, {})
             parts |= usm | {"hidden": self.first["request"](vectors.flatten(1)) + term}
         return parts
 
     def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        terms = []
-        if self._wide:
-            terms += [ads["ad_bias"], request["bias"]]
-            terms += [] if candidates is None else [candidates[:, :, 0].sum(1)]
-        if self.crosses:
-            terms.append(dot(request["crosses"], ads["ad_crossed"]))
+        logits = super().join(request, ads, candidates)
+        vectors, wide = (None, None) if candidates is None else self._split(candidates)
         if self.first:
             hidden = ads["ad_hidden"] + request["hidden"]
-            if candidates is not None:
-                hidden = hidden + self.first["candidate"](candidates[:, :, self._vector].flatten(1))
-            terms.append(self.layers(self.usm.join(request, ads, hidden) if self.usm else hidden)[:, 0])
-        return sum(terms[1:], terms[0])
+            if vectors is not None:
+                hidden = hidden + self.first["candidate"](vectors.flatten(1))
+            logits = (
+                logits + self.layers(self.usm.join(request, ads, hidden) if self.usm else hidden).flatten()
+            )
+        return logits if wide is None else logits + wide[:, 0]
 
 
 class UsmRegression(CtrModel):
@@ -93,11 +94,12 @@ class UsmRegression(CtrModel):
 
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
         term, stored = self.usm.ad_part(fields[:, :, self._vector])
-        return stored | {"ad_term": torch.zeros_like(fields[:, 0, :1]) + term}
+        ones = torch.ones_like(fields[:, 0, :1])
+        return stored | {"ad_vector": torch.cat([ones, ones * term], 1)}
 
     def request_part(self, fields: Tensor) -> Tensors:
         term, parts = self.usm.request_part(fields[:, :, self._vector])
-        return parts | {"term": torch.zeros_like(fields[:, 0, :1]) + term}
+        return parts | {"vector": with_one(torch.ones_like(fields[:, 0, :1]) * term)}
 
     def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        return self.usm.join(request, ads, ads["ad_term"] + request["term"])[:, 0]
+        return self.usm.join(request, ads, super().join(request, ads, candidates)[:, None]).flatten()

@@ -1,0 +1,41 @@
+"""Reads rows of a table, in the form that is quickest for training and in the one that exports."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def lookup(rows: Tensor, table: Tensor) -> Tensor:
+    """`[B, F]` rows to `[B, F, W]`."""
+    return pooled(rows[:, :, None], table) if _is_training(table) else nn.functional.embedding(rows, table)
+
+
+def pooled(rows: Tensor, table: Tensor) -> Tensor:
+    """Sums `[B, F, L]` rows to `[B, F, W]`. EmbeddingBag is quicker, but exports as a loop."""
+    if not _is_training(table):
+        return nn.functional.embedding(rows, table).sum(2)
+    sums: Tensor = _Bags.apply(rows.flatten(0, 1), table)  # type: ignore[no-untyped-call]
+    return sums.view(*rows.shape[:2], -1)
+
+
+def _is_training(table: Tensor) -> bool:
+    return table.requires_grad and torch.is_grad_enabled()
+
+
+class _Bags(torch.autograd.Function):
+    """A row's gradient is a bag too, of the sums that used it. That is several times quicker than torch's own."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, table: Tensor) -> Tensor:
+        context.rows, context.size = rows, len(table)
+        return nn.functional.embedding_bag(rows, table.detach(), mode="sum")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        rows = context.rows.flatten()
+        users = rows.argsort(stable=True) // context.rows.shape[1]
+        counts = rows.bincount(minlength=context.size)
+        return None, nn.functional.embedding_bag(
+            users, gradient.contiguous(), counts.cumsum(0) - counts, mode="sum"
+        )
