@@ -232,7 +232,8 @@ class Site:
 
     def start(self, *arguments, **settings):
         """A server that may not be listening yet."""
-        settings = {"uploads_per_second": 10_000} | self.settings | settings
+        defaults = {"uploads_per_second": 10_000, "TMPDIR": self.shop.folder.parent}
+        settings = defaults | self.settings | settings
         self.servers.append(Server(self._folder(), self.shop.key, *arguments, **settings))
         return self.servers[-1]
 
