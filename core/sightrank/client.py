@@ -168,7 +168,7 @@ class Client:
 
 
 def _pause(outcome: httpx.Response | httpx.RequestError, retry: int) -> float | None:
-    """Seconds to wait before trying again, or None to give up. Jitter keeps clients from returning together."""
+    """Seconds to wait, or None to give up. Jitter keeps clients from returning together."""
     asked = ""
     if isinstance(outcome, httpx.Response):
         if outcome.status_code not in _WORTH_RETRYING:

@@ -1,4 +1,3 @@
-import json
 import tomllib
 
 import numpy as np
@@ -68,6 +67,7 @@ def test_columns_that_leak_or_teach_nothing_are_left_out_with_the_reason(tmp_pat
         "history": ([f"a0|a{ad if click else 1}" for ad, click in zip(ADS, CLICK, strict=True)], "own ad"),
         "row": (np.arange(ROWS), "its own value"),
         "uuid": ([f"{number:x}-f" for number in RANDOM.integers(2**60, size=ROWS)], "its own value"),
+        "embedding": (["|".join(map(str, vector)) for vector in RANDOM.random((ROWS, 3))], "vectors"),
         "country": (["NL"] * ROWS, "one value"),
         "notes": ([""] * ROWS, "empty"),
     }
@@ -106,6 +106,12 @@ def test_roles_that_no_name_gives_are_guessed_and_marked_or_given(tmp_path):
     assert given.items() >= {"f5": "data.label", "f1": "data.ad_id", "f2": "data.user_id"}.items()
 
 
+@pytest.mark.parametrize(("days", "split"), [(90, None), (3_000, "random")])
+def test_a_log_of_many_years_is_validated_on_random_rows(tmp_path, days, split):
+    log = saved(tmp_path / "log.csv", BASE | {"time": np.linspace(1e9, 1e9 + days * 86_400, ROWS)})
+    assert tomllib.loads(as_toml(draft(str(log), None, {}), tmp_path))["data"].get("split") == split
+
+
 def test_odd_names_are_quoted_and_odd_cells_stay_in_their_comments(tmp_path):
     names = ['say "hi"', "a.b", "back\\slash", "東京", "x = 1 # y", "it's"]
     cells = ["1.5\n[model]", *RANDOM.random(ROWS - 1)]
@@ -123,7 +129,9 @@ def test_a_built_log_keeps_its_features_and_drops_its_serving_records(tmp_path):
     assert uses(folder) == {
         **{name: f"data.{name}" for name in ("ad_id", "user_id", "time", "position")},
         **dict.fromkeys(("served_pctr", "bid", "new_ad"), "left out"),
-        **{"click": "data.label", "device": "request category", "tags": "request tags"},
+        "click": "data.label",
+        "device": "request category",
+        "tags": "request tags",
     }
 
 
@@ -168,10 +176,10 @@ def test_the_movies_draft_is_their_full_spec(real_data, tmp_path):
         tmp_path / "w", "init", movies / "train.csv.gz", "--ads", movies / "ads.csv", "--out", out
     )
     drafted, full = load_spec(out), load_spec(movies / "full.toml")
-    assert all(column["sure"] for column in result["columns"]), json.dumps(result)
+    assert [column["role"] for column in result["columns"] if not column["sure"]] == ["split"]
     assert drafted.features == full.features
-    paths_and_split = {"log", "ads", "split"}
-    assert drafted.data.model_dump(exclude=paths_and_split) == full.data.model_dump(exclude=paths_and_split)
+    paths = {"log", "ads"}
+    assert drafted.data.model_dump(exclude=paths) == full.data.model_dump(exclude=paths)
 
 
 def test_avazus_unnamed_ad_is_found_and_marked(real_data):

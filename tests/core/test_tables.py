@@ -188,7 +188,8 @@ def test_typed_formats_give_the_same_rows_as_csv(write):
 
 
 def test_bad_rows_are_counted_with_the_lines_that_an_editor_shows(write):
-    lines = b'Title\n\nad_id,text\na,"two\nlines"\n\n,no ID\nb\nc,1,2\n  \nd,caf\xe9\ne,"a "b" c"\nf,good\n,none\n'
+    lines = b'Title\n\nad_id,text\na,"two\nlines"\n\n,no ID\nb\nc,1,2\n  \n'
+    lines += b'd,caf\xe9\ne,"a "b" c"\nf,good\n,none\n'
     rows, faults = read(write(lines), {"ad_id": "id", "text": "text"})
     assert rows == [("a", "two\nlines"), ("f", "good")]
     assert faults == [
@@ -196,7 +197,7 @@ def test_bad_rows_are_counted_with_the_lines_that_an_editor_shows(write):
         "line 8: it has fewer cells than the header",
         "line 9: it has more cells than the header",
         "line 11: it is not UTF-8; save the file as UTF-8",
-        "line 12: a quote is not closed, or is not doubled inside a quoted cell",
+        "line 12: a quote is not closed, or not doubled in a quoted cell",
         "line 14: ad_id is empty, not an ID of 1 to 256 characters",
     ]
 

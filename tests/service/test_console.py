@@ -48,7 +48,11 @@ def test_a_dropped_creative_gets_visual_ids_look_alikes_and_ranks(page, server, 
     expect(page.locator("#models")).to_contain_text(f"{auc:.4f}")
 
     dropped = page.evaluate_handle(
-        "bytes => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], 'a.png')); return t }",
+        """bytes => {
+            const dropped = new DataTransfer();
+            dropped.items.add(new File([new Uint8Array(bytes)], "a.png"));
+            return dropped;
+        }""",
         list(PICTURE),
     )
     page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})

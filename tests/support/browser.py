@@ -23,7 +23,7 @@ def chromium():
 
 @contextmanager
 def watched_page(browser, url):
-    """A page that must raise no script error, break no policy and ask for nothing that is not below its URL."""
+    """A page that must raise no script error, break no policy and ask only for what is below its URL."""
     faults, allowed = [], (url, f"blob:{url}", "data:")
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         page = context.new_page()

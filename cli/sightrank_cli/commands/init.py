@@ -43,8 +43,9 @@ def init(
     guesses = drafted.guesses
     rows = [(guess.column, guess.use, guess.remark) for guess in guesses]
     check = "" if all(guess.sure for guess in guesses) else " Read its lines marked CHECK."
+    closing = f"Wrote {out}.{check} Next: sightrank train {shlex.quote(str(out))}"
     show(
         as_json,
         {"spec": str(out), "rows": drafted.rows, "columns": [guess._asdict() for guess in guesses]},
-        f"{table(('column', 'use', 'why'), rows)}\n\nWrote {out}.{check} Next: sightrank train {shlex.quote(str(out))}",
+        f"{table(('column', 'use', 'why'), rows)}\n\n{closing}",
     )

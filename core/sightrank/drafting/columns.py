@@ -79,7 +79,7 @@ class Column:
 
     @property
     def is_unique(self) -> bool:
-        return len(self.values) >= MOSTLY * self.filled.sum()
+        return len(self.values) >= MOSTLY * int(self.filled.sum())
 
     def is_fixed_by(self, key: "Column") -> bool:
         """Whether rows with one key agree here, and too often for chance."""

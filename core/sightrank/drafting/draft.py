@@ -58,6 +58,8 @@ def draft(log_location: str, ads_location: str | None, given: Mapping[str, str])
             guess = features.of_row(column, keys, ad_ids, bool(ads))
         # Rows' values win over the ads file's, so a column that is unfit here is unfit there too.
         guesses = [g for g in guesses if g.role or spelling(g.column) != spelling(column.name)] + [guess]
+    if "time" in chosen and (split := roles.split(chosen["time"])):
+        guesses.append(split)
     return Draft(log_location, ads_location, len(click), float(click.mean()), guesses)
 
 
@@ -93,5 +95,7 @@ def _catalogue(ads: list[Column], log_roles: list[Guess], table: Table) -> list[
     guesses = []
     if image := roles.image(free, table.sources[0].path.parent):
         free = [column for column in free if column.name != image.column]
-        guesses = [image, *filter(None, [image.role and roles.description(free)])]
+        guesses.append(image)
+        if image.role and (description := roles.description(free)):
+            guesses.append(description)
     return guesses + [features.of_ad(column) for column in free]

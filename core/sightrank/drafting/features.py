@@ -49,6 +49,8 @@ def typed(column: Column, ad_ids: Collection[str] = ()) -> Guess:
         return Guess(name, "it holds times, which never come again; an age or an hour of the day would help")
     if column.mentions(TIME_WORDS) and column.share_matching(r"^\d+[-/.]\w+[-/.]\d+") >= MOSTLY:
         return Guess(name, f"write times such as {column.values[0]} as ISO 8601, like 2026-01-31", sure=False)
+    if column.share_matching(r"^(-?\d\.\d{4,}(e-\d+)?\|){2}") > 0.5:
+        return Guess(name, "it holds vectors, which no type reads; give each number a column of its own")
     if column.holds_lists or column.share_matching(r"\S\|\S") >= 0.02:
         items = {item.strip() for value in column.values[:: 1 + count // 5_000] for item in value.split("|")}
         if sum(item in ad_ids for item in items) < 0.5 * len(items):

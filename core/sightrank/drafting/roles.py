@@ -19,6 +19,7 @@ _AD_IDS = ("ad(vert)?(id)?", "(creative|banner)(id)?", "(item|product|offer|list
 _USER_IDS = ("user(id)?|uid", "(visitor|customer|member|viewer|cookie)(id)?")
 _PICTURE_FILE = r"(?i)\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])($|\?)"
 _PICTURES_CHECKED = 200
+_MAX_VALIDATION_DAYS = 60
 
 
 def _named(columns: Sequence[Column], patterns: Sequence[str]) -> Column | None:
@@ -103,11 +104,23 @@ def time(log: Sequence[Column]) -> Guess | None:
     if not (times := [column for column in log if holds_times(column)]):
         counter = _named([column for column in log if column.is_numeric], ["time(stamp)?|ts|date(time)?"])
         reason = "its numbers are not epoch times, so they only order the rows"
-        return counter and Guess(counter.name, reason, sure=False, role="time")
+        return Guess(counter.name, reason, sure=False, role="time") if counter else None
     plain = _named(times, [f"(event|impression|request)?({TIME_WORDS})"])
     found = plain or max(times, key=lambda column: len(column.values))
     reason = f"it holds times{'' if plain else _others(times, found)}"
     return Guess(found.name, reason, sure=bool(plain) or len(times) == 1, role="time")
+
+
+def split(times: Column) -> Guess | None:
+    """Validating on the newest rows stands for serving only while they are not far ahead of the rest."""
+    start, end = np.nanquantile(times.times, [0.9, 0.999])
+    if (days := (end - start) / 86_400) <= _MAX_VALIDATION_DAYS:
+        return None
+    reason = (
+        f"the log's newest tenth spans {days:,.0f} days, so validating on it would calibrate a model "
+        'that far out of date; use "time" if it will serve that long without retraining'
+    )
+    return Guess("random", reason, sure=False, role="split")
 
 
 def position(log: Sequence[Column]) -> Guess | None:

@@ -58,7 +58,8 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
         numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
         value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
         return Cell(value, f"{value} IS NULL", "a click label, such as 1/0, true/false or yes/no")
-    unit = f"CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1e6 ELSE 1e9 END"
+    units = " ".join(f"WHEN {number} < 1e{11 + power} THEN 1e{power}" for power in (0, 3, 6))
+    unit = f"CASE {units} ELSE 1e9 END"
     value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
     return Cell(
         value, f"NOT coalesce(isfinite({value}), false)", "an ISO time, or epoch seconds or milliseconds"

@@ -79,7 +79,8 @@ def _json(connection: duckdb.DuckDBPyConnection, path: Path, in_lines: bool) -> 
     reader, options = (
         ("read_ndjson", f"{_PLAIN}, ignore_errors = true") if in_lines else ("read_json", _PLAIN)
     )
-    keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM {reader}_objects({sql.file(path)}, {options}) ORDER BY 1"
+    objects = f"{reader}_objects({sql.file(path)}, {options})"
+    keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1"
     if not (names := [row[0] for row in connection.execute(keys).fetchall()]):
         raise Invalid(f"{path} has no rows; each should be a JSON object")
     _refuse_repeats(path, names, names)

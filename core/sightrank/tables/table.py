@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import count
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -27,7 +26,7 @@ _REJECTED_RECORDS = """
         WHEN NOT regexp_matches(csv_line, '[^\\s,;|]') THEN ''
         WHEN error_type = 'MISSING COLUMNS' THEN 'it has fewer cells than the header'
         WHEN error_type = 'TOO MANY COLUMNS' THEN 'it has more cells than the header'
-        WHEN error_type = 'UNQUOTED VALUE' THEN 'a quote is not closed, or is not doubled inside a quoted cell'
+        WHEN error_type = 'UNQUOTED VALUE' THEN 'a quote is not closed, or not doubled in a quoted cell'
         WHEN error_type = 'INVALID ENCODING' THEN 'it is not UTF-8; save the file as UTF-8'
         ELSE rtrim(error_message, '.') END ORDER BY error_type DESC)
     FROM reject_errors GROUP BY line
