@@ -81,7 +81,7 @@ def _validations(materials: Materials, variants: list[Variant]) -> Iterator[Pred
         spec = _changed(base, model=variant.model, codebook=variant.codebook)
         trainer = replace(blind, spec=spec)
         if spec.model.visual and has_pictures:
-            trainer = _with_pictures(trainer, materials.dataset.ads, *encode(spec.codebook), variant.shuffled)
+            trainer = with_pictures(trainer, materials.dataset.ads, *encode(spec.codebook), variant.shuffled)
         yield trainer.trial(rows, variant.name).validation
 
 
@@ -101,7 +101,7 @@ def _encode_pictures(materials: Materials, spec: CodebookSpec) -> tuple[Codebook
     return try_codebook(materials.workspace, spec, pictures, described_pictures(materials.dataset.spec, ads))
 
 
-def _with_pictures(
+def with_pictures(
     trainer: Trainer, ads: list[Ad], codebook: Codebook, encodings: dict[str, Encoding], shuffled: bool
 ) -> Trainer:
     if shuffled:

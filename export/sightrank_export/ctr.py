@@ -84,7 +84,7 @@ def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -
         request = drawn(block, ("request_", "histories"), requests)
         if "histories" in request:
             request["histories"] %= MAX_CANDIDATES
-        inputs = tables | request | drawn(block, "candidate_", candidates) | embeddings
+        inputs: Tensors = tables | request | drawn(block, "candidate_", candidates) | embeddings
         inputs["candidates"] = torch.from_numpy(random.integers(MAX_CANDIDATES, size=candidates))
         return inputs | (
             {"owners": torch.from_numpy(random.integers(requests, size=candidates))}

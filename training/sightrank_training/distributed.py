@@ -87,7 +87,7 @@ def average_gradients(tensors: Iterable[Tensor]) -> None:
 
 def gather(rows: Tensor) -> Tensor:
     """Every rank's rows, equally many from each, in rank order. Gradients flow back to their owners."""
-    gathered: Tensor = rows if world_size() == 1 else _Gather.apply(rows)
+    gathered: Tensor = rows if world_size() == 1 else _Gather.apply(rows)  # type: ignore[no-untyped-call]
     return gathered
 
 

@@ -65,7 +65,7 @@ class Projection(nn.Module):
 
     def _unit(self, vectors: Tensor) -> Tensor:
         vectors = vectors + self._offset
-        return vectors / (vectors * vectors).sum(1, keepdim=True).sqrt()
+        return torch.div(vectors, (vectors * vectors).sum(1, keepdim=True).sqrt())
 
 
 def aligned_projections(

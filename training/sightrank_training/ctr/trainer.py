@@ -78,6 +78,7 @@ class Trainer:
     def final(self, trial: Trial, rows: Selection) -> tuple[Learner, Batcher]:
         """Keeps the trial's length and calibration. A large log only adds its held-out rows."""
         trial.learner.cpu()
+        parent: Learner | None
         if rows.summary.rows > _REFIT_UP_TO_ROWS:
             rows, parent, drift = trial.parts.validation, trial.learner, 0.0
             steps = math.ceil(trial.plan.steps * rows.summary.rows / trial.parts.training.summary.rows)

@@ -7,13 +7,11 @@ bias, a vector, and a second bias that counts only for new ads.
 import torch
 from torch import Tensor, nn
 
-from sightrank_training.ctr.models.base import CtrModel, dot
+from sightrank_training.ctr.models.dot_product import DotProduct
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
-class Factorized(CtrModel):
-    paired = True
-
+class Factorized(DotProduct):
     def __init__(self, fields: Fields) -> None:
         super().__init__(fields)
         self.average_request = nn.Parameter(torch.zeros(fields.width))
@@ -30,16 +28,3 @@ class Factorized(CtrModel):
 
     def request_part(self, fields: Tensor) -> Tensors:
         return {"vector": fields.sum(1) + self.average_request}
-
-    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        logits = dot(request["vector"], ads["ad_vector"]) + ads["ad_bias"]
-        return (
-            logits
-            if candidates is None
-            else logits + candidate_term(candidates, request["vector"], ads["ad_vector"])
-        )
-
-
-def candidate_term(candidates: Tensor, request: Tensor, ads: Tensor) -> Tensor:
-    """A bias, and the product with both other sides. The ads' first column is 1, which picks out the bias."""
-    return (candidates.sum(1) * (ads + nn.functional.pad(request[:, 1:], (1, 0)))).sum(1)

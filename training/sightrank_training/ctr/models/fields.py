@@ -18,7 +18,7 @@ _SENTENCE_COMPONENTS = 48
 def pooled(rows: Tensor, table: Tensor, training: bool) -> Tensor:
     """Sums `[B, F, L]` rows of a table to `[B, F, W]`. EmbeddingBag is quicker, but exports as a loop."""
     if training:
-        return nn.functional.embedding_bag(rows.flatten(0, 1), table, mode="sum").unflatten(0, rows.shape[:2])
+        return nn.functional.embedding_bag(rows.flatten(0, 1), table, mode="sum").view(*rows.shape[:2], -1)
     return nn.functional.embedding(rows, table).sum(2)
 
 

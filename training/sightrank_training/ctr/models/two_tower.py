@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.spec import ModelSpec
-from sightrank_training.ctr.models.base import CtrModel, dot, mlp
-from sightrank_training.ctr.models.factorized import candidate_term
+from sightrank_training.ctr.models.base import mlp
+from sightrank_training.ctr.models.dot_product import DotProduct
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
@@ -23,10 +23,8 @@ class Tower(nn.Module):
         return output
 
 
-class TwoTower(CtrModel):
+class TwoTower(DotProduct):
     """The paper's `additive` head sums a user's term and an ad's, so it orders ads alike for every user."""
-
-    paired = True
 
     def __init__(self, fields: Fields, spec: ModelSpec) -> None:
         super().__init__(fields)
@@ -42,11 +40,3 @@ class TwoTower(CtrModel):
 
     def request_part(self, fields: Tensor) -> Tensors:
         return {"vector": self.request_tower(fields)}
-
-    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        logits = dot(request["vector"], ads["ad_vector"]) + ads["ad_bias"]
-        return (
-            logits
-            if candidates is None
-            else logits + candidate_term(candidates, request["vector"], ads["ad_vector"])
-        )

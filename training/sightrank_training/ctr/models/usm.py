@@ -16,7 +16,7 @@ from sightrank_training.ctr.models.fields import Tensors
 
 Term = tuple[int, ...]
 
-SIGNED_KERNELS = {
+SIGNED_KERNELS: dict[int, list[tuple[int, ...]]] = {
     2: [(1, 1), (1, -1)],
     3: [(-1, 1, 1), (1, -1, 1), (1, 1, -1), (1, 1, 1)],
     4: [(-1, 1, 1, 1), (1, -1, 1, 1), (1, 1, -1, 1), (1, 1, 1, -1)],
@@ -83,7 +83,7 @@ class Usm(nn.Module):
         signed = self.signs.shape[1]
         by_field = (self.signs @ self.weight[:signed].flatten(1)).unflatten(1, self.weight.shape[1:])
         chosen = torch.cat([by_field, self.weight[signed:]])[[self._terms.index(term) for term in terms]]
-        return (self.pooling.T * self.gain) @ chosen
+        return torch.matmul(self.pooling.T * self.gain, chosen)
 
     def _products(self, fields: Tensor, terms: list[Term]) -> Tensor:
         """[rows, terms, D]."""

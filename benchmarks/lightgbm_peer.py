@@ -1,0 +1,80 @@
+"""LightGBM on the movie data, with out-of-fold click rates of users, ads and each user's genres."""
+
+import csv
+import gzip
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+
+from sightrank.evaluation import Metrics, Predictions, measure_groups
+
+_FOLDS, _PRIOR_ROWS, _HIDDEN_ADS = 10, 5, 0.2
+_SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.04,
+    "min_data_in_leaf": 50,
+    "feature_fraction": 0.6,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 10,
+    "num_threads": 1,
+    "verbose": -1,
+}
+
+
+def lightgbm_metrics(movies: Path, seed: int) -> dict[str, Metrics]:
+    """Trains on `train.csv.gz`, stopping early on a tenth of it, and measures on `test.csv.gz`."""
+    ads = {ad["ad_id"]: ad for ad in _read(movies / "ads.csv")}
+    training = _read(movies / "train.csv.gz")
+    rows, random = training + _read(movies / "test.csv.gz"), np.random.default_rng(seed)
+    user, ad = (np.unique([row[key] for row in rows], return_inverse=True)[1] for key in ("user_id", "ad_id"))
+    click, is_test = np.array([row["click"] == "1" for row in rows]), np.arange(len(rows)) >= len(training)
+    names = sorted({genre for each in ads.values() for genre in each["genres"].split("|")})
+
+    def counted(lists: list[str]) -> np.ndarray:
+        return np.array([[*map(text.split("|").count, names)] for text in lists], float)
+
+    genres = counted([ads[row["ad_id"]]["genres"] for row in rows])
+    liked = counted([row["clicked_genres"] for row in rows])
+    fold = np.where(is_test, _FOLDS, random.integers(_FOLDS, size=len(rows)))
+    rates = _rates(user, ad, genres, click, fold)
+    is_new = rates[:, 3] == 0
+    rates[is_new | ~is_test & (random.random(len(rows)) < _HIDDEN_ADS), 2:4] = np.nan
+    year = [float(ads[row["ad_id"]]["year"] or "nan") for row in rows]
+    length = [len(row["clicked_ads"].split("|")) if row["clicked_ads"] else 0 for row in rows]
+    inputs = np.c_[genres, liked, (genres * liked).sum(1) / genres.sum(1), year, length, rates]
+
+    fitted, checked = (
+        lightgbm.Dataset(inputs[part], click[part]) for part in (~is_test & (fold > 0), fold == 0)
+    )
+    stopping = lightgbm.early_stopping(40, verbose=False)
+    model = lightgbm.train(_SETTINGS | {"seed": seed}, fitted, 1_000, [checked], callbacks=[stopping])
+    scored = Predictions(np.asarray(model.predict(inputs)), click, np.ones(len(rows)), user, ad, is_new)
+    return measure_groups(scored.where(is_test))
+
+
+def _read(path: Path) -> list[dict[str, str]]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _rates(
+    user: np.ndarray, ad: np.ndarray, genres: np.ndarray, click: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
+    """The user's rate and rows, the ad's, the user's rate in these genres, and its gap to their own."""
+    rates, mean = np.zeros((len(click), 6)), click[fold < _FOLDS].mean()
+    for index in range(_FOLDS + 1):
+        known, wanted = (fold < _FOLDS) & (fold != index), fold == index
+        for column, key in ((0, user), (2, ad)):
+            rows, clicks = np.bincount(key, known), np.bincount(key, known & click)
+            rates[wanted, column] = ((clicks + _PRIOR_ROWS * mean) / (rows + _PRIOR_ROWS))[key[wanted]]
+            rates[wanted, column + 1] = rows[key[wanted]]
+        rows, clicks = (
+            np.stack([np.bincount(user, genre * counts) for genre in genres.T], 1)[user[wanted]]
+            for counts in (known, known & click)
+        )
+        by_genre = (clicks + _PRIOR_ROWS * rates[wanted, :1]) / (rows + _PRIOR_ROWS)
+        rates[wanted, 4] = (by_genre * genres[wanted]).sum(1) / genres[wanted].sum(1)
+    rates[:, 5] = rates[:, 4] - rates[:, 0]
+    return rates
