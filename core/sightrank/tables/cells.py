@@ -2,11 +2,14 @@
 
 from typing import Literal, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from sightrank.features.values import MAX_NUMBER
 from sightrank.limits import MAX_ID_LENGTH
 from sightrank.tables import sql
+from sightrank.tables.formulas import unguarded
 from sightrank.tables.sources import THOUSANDS, Source
-from sightrank.tables.writing import GUARD
 
 Kind = Literal["id", "text", "list", "number", "label", "time"]
 
@@ -32,10 +35,7 @@ class Cell(NamedTuple):
 
 def cell(source: Source, column: str, kind: Kind) -> Cell:
     text = source.text(column)
-    if source.delimiter and kind in ("id", "text", "list"):
-        unguarded = f"regexp_replace({text}, '^''({GUARD.replace(chr(39), chr(39) * 2)})', '\\1')"
-        text = f"CASE WHEN starts_with({text}, '''') THEN {unguarded} ELSE {text} END"
-    if kind == "text":
+    if kind == "text" or (kind == "list" and source.delimiter):
         return Cell(text)
     if kind == "list":
         return Cell(source.items(column) or f"split({text}, '|')")
@@ -58,11 +58,19 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
         numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
         value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
         return Cell(value, f"{value} IS NULL", "a click label, such as 1/0, true/false or yes/no")
-    unit = f"CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1e6 ELSE 1e9 END"
+    units = " ".join(f"WHEN {number} < 1e{11 + power} THEN 1e{power}" for power in (0, 3, 6))
+    unit = f"CASE {units} ELSE 1e9 END"
     value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
     return Cell(
         value, f"NOT coalesce(isfinite({value}), false)", "an ISO time, or epoch seconds or milliseconds"
     )
+
+
+def finished(source: Source, values: pa.Array, kind: Kind) -> pa.Array:
+    """What is left to do for a text file, where Arrow is several times quicker than SQL."""
+    if not source.delimiter or values.type != pa.string():
+        return values
+    return pc.split_pattern(unguarded(values), "|") if kind == "list" else unguarded(values)
 
 
 def _number(source: Source, column: str, text: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sightrank.errors import Invalid
 from sightrank.progress import note
 from sightrank.tables import sql
-from sightrank.tables.cells import PLAUSIBLE_TIMES, TYPES, Kind, cell
+from sightrank.tables.cells import PLAUSIBLE_TIMES, TYPES, Kind, cell, finished
 from sightrank.tables.formats import find_files, open_source
 from sightrank.tables.sources import Source, spelling
 
@@ -26,7 +26,7 @@ _REJECTED_RECORDS = """
         WHEN NOT regexp_matches(csv_line, '[^\\s,;|]') THEN ''
         WHEN error_type = 'MISSING COLUMNS' THEN 'it has fewer cells than the header'
         WHEN error_type = 'TOO MANY COLUMNS' THEN 'it has more cells than the header'
-        WHEN error_type = 'UNQUOTED VALUE' THEN 'a quote is not closed, or is not doubled inside a quoted cell'
+        WHEN error_type = 'UNQUOTED VALUE' THEN 'a quote is not closed, or not doubled in a quoted cell'
         WHEN error_type = 'INVALID ENCODING' THEN 'it is not UTF-8; save the file as UTF-8'
         ELSE rtrim(error_message, '.') END ORDER BY error_type DESC)
     FROM reject_errors GROUP BY line
@@ -70,10 +70,15 @@ class Table:
         for index, source in enumerate(self.sources):
             with sql.connect() as connection:
                 place = index << _FILE_SHIFT
-                for batch in source.batches(connection, partial(self._query, source, kinds, raw), size):
+                values = self._values(source, kinds, raw)
+                # A text column is the same typed and raw, and is fetched once.
+                selected = list(dict.fromkeys(values))
+                for batch in source.batches(connection, partial(_query, source, kinds, selected), size):
                     places = np.arange(place, place + len(batch))
                     place += len(batch)
-                    good = pa.record_batch([*batch.columns[2:], places], [*names, PLACE])
+                    columns = [batch.column(2 + selected.index(value)) for value in values]
+                    columns[: len(kinds)] = map(partial(finished, source), columns, kinds.values())
+                    good = pa.record_batch([*columns, places], [*names, PLACE])
                     if batch.column(0).null_count < len(batch):
                         self._reject_values(source, kinds, batch, places)
                         good = good.filter(batch.column(0).is_null())
@@ -85,27 +90,13 @@ class Table:
                     self._bad_records[index] = dict(connection.execute(_REJECTED_RECORDS).fetchall())
                     self.bad_rows += sum(map(bool, self._bad_records[index].values()))
 
-    def _query(self, source: Source, kinds: Mapping[str, Kind], raw: bool, rows: str) -> str:
-        values, faults, shown = [], [], []
-        for index, (name, kind) in enumerate(kinds.items()):
-            if (column := source.find(name)) is None:
-                values.append(f"NULL::{TYPES[kind]}")
-                continue
-            value, is_bad, expected = cell(source, column, kind)
-            values.append(value)
-            if expected:
-                faults.append(f"WHEN {is_bad} THEN {index}")
-                shown.append(f"WHEN {index} THEN {source.text(column)}")
+    def _values(self, source: Source, kinds: Mapping[str, Kind], raw: bool) -> list[str]:
+        typed = [
+            cell(source, column, kind).value if (column := source.find(name)) else f"NULL::{TYPES[kind]}"
+            for name, kind in kinds.items()
+        ]
         found = [source.find(column) for column in self.columns if raw]
-        values += [source.text(column) if column else "NULL::VARCHAR" for column in found]
-        blank = f"{source.is_blank} THEN {_MALFORMED if source.is_json_lines else _EMPTY}"
-        fault = f"CASE {' '.join(faults)} END" if faults else "0"
-        shown_value = f"CASE __fault {' '.join(shown)} END" if shown else "NULL"
-        verdict = "__fault" if faults else "NULL"
-        return (
-            f"SELECT CASE WHEN __fault IS NULL THEN NULL WHEN {blank} ELSE {verdict} END, "
-            f"{shown_value}, {', '.join(values)} FROM (SELECT *, {fault} AS __fault FROM {rows})"
-        )
+        return typed + [source.text(column) if column else "NULL::VARCHAR" for column in found]
 
     def _reject_values(
         self, source: Source, kinds: Mapping[str, Kind], batch: pa.RecordBatch, places: np.ndarray
@@ -152,6 +143,23 @@ class Table:
             if not skip_bad_rows:
                 raise Invalid(f"{summary} {remedy}")
             note(f"Skipped {summary}")
+
+
+def _query(source: Source, kinds: Mapping[str, Kind], values: list[str], rows: str) -> str:
+    """Selects each row's fault, if it has one, the cell at fault, and then the values."""
+    faults, shown = [], []
+    for index, (name, kind) in enumerate(kinds.items()):
+        if (column := source.find(name)) and (reading := cell(source, column, kind)).expected:
+            faults.append(f"WHEN {reading.is_bad} THEN {index}")
+            shown.append(f"WHEN {index} THEN {source.text(column)}")
+    blank = f"{source.is_blank} THEN {_MALFORMED if source.is_json_lines else _EMPTY}"
+    fault = f"CASE {' '.join(faults)} END" if faults else "0"
+    shown_value = f"CASE __fault {' '.join(shown)} END" if shown else "NULL"
+    verdict = "__fault" if faults else "NULL"
+    return (
+        f"SELECT CASE WHEN __fault IS NULL THEN NULL WHEN {blank} ELSE {verdict} END, "
+        f"{shown_value}, {', '.join(values)} FROM (SELECT *, {fault} AS __fault FROM {rows})"
+    )
 
 
 def _doubt_time(source: Source, name: str, seconds: float) -> None:

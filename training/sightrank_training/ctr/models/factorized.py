@@ -7,25 +7,12 @@ bias, a vector, and a second bias that counts only for new ads.
 import torch
 from torch import Tensor, nn
 
-from sightrank_training.ctr.models.base import CtrModel, with_one
+from sightrank_training.ctr.models.base import with_one
+from sightrank_training.ctr.models.dot_product import DotProduct
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
-class Bilinear(CtrModel):
-    """A join that is only the product of the two vectors. The ads' starts with a 1, for the request's bias."""
-
-    paired = True
-
-    def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
-        logits = super().join(request, ads, candidates)
-        if candidates is None:
-            return logits
-        # The candidate's own bias, and its product with both other sides.
-        others = ads["ad_vector"][:, :-1] + nn.functional.pad(request["vector"][:, 1:-1], (1, 0))
-        return logits + (candidates.sum(1) * others).sum(1)
-
-
-class Factorized(Bilinear):
+class Factorized(DotProduct):
     def __init__(self, fields: Fields) -> None:
         super().__init__(fields)
         self.average_request = nn.Parameter(torch.zeros(fields.width))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sightrank.spec import ModelSpec
 from sightrank_training.ctr.models.base import mlp, with_one
-from sightrank_training.ctr.models.factorized import Bilinear
+from sightrank_training.ctr.models.dot_product import DotProduct
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 
@@ -23,7 +23,7 @@ class Tower(nn.Module):
         return output
 
 
-class TwoTower(Bilinear):
+class TwoTower(DotProduct):
     """The paper's `additive` head sums a user's term and an ad's, so it orders ads alike for every user."""
 
     def __init__(self, fields: Fields, spec: ModelSpec) -> None:
