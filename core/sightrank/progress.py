@@ -28,4 +28,6 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     with Progress(
         *columns, console=_console, disable=total == 0, refresh_per_second=4, redirect_stdout=False
     ) as bar:
-        yield partial(bar.advance, bar.add_task(title, total=total))
+        task = bar.add_task(title, total=total)
+        yield partial(bar.advance, task)
+        bar.update(task, total=bar.tasks[0].completed)  # a text file's total was an estimate

@@ -55,7 +55,7 @@ class Service:
         self.recorder = Recorder(workspace, self.instruments.unrecorded)
         self._stores = Pool("the store", 8, 256, healthy=lambda: self.follower.database_answers)
         self.profile_reads = Pool("the profile", 4, 256, healthy=lambda: self.follower.database_answers)
-        self.uploads = Uploads(workspace, self.follower, self._stores, self.instruments.encodings)
+        self.uploads = Uploads(workspace, self.follower, self.instruments.encodings)
         self.registry = Registry([*self.instruments.all(), *self._gauges()], self.settings.metrics_folder)
 
         if self.takes_uploads and self.settings.device == "cuda":

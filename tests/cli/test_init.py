@@ -106,12 +106,6 @@ def test_roles_that_no_name_gives_are_guessed_and_marked_or_given(tmp_path):
     assert given.items() >= {"f5": "data.label", "f1": "data.ad_id", "f2": "data.user_id"}.items()
 
 
-@pytest.mark.parametrize(("days", "split"), [(90, None), (3_000, "random")])
-def test_a_log_of_many_years_is_validated_on_random_rows(tmp_path, days, split):
-    log = saved(tmp_path / "log.csv", BASE | {"time": np.linspace(1e9, 1e9 + days * 86_400, ROWS)})
-    assert tomllib.loads(as_toml(draft(str(log), None, {}), tmp_path))["data"].get("split") == split
-
-
 def test_odd_names_are_quoted_and_odd_cells_stay_in_their_comments(tmp_path):
     names = ['say "hi"', "a.b", "back\\slash", "東京", "x = 1 # y", "it's"]
     cells = ["1.5\n[model]", *RANDOM.random(ROWS - 1)]
@@ -176,10 +170,10 @@ def test_the_movies_draft_is_their_full_spec(real_data, tmp_path):
         tmp_path / "w", "init", movies / "train.csv.gz", "--ads", movies / "ads.csv", "--out", out
     )
     drafted, full = load_spec(out), load_spec(movies / "full.toml")
-    assert [column["role"] for column in result["columns"] if not column["sure"]] == ["split"]
+    assert [column["role"] for column in result["columns"] if not column["sure"]] == []
     assert drafted.features == full.features
-    paths = {"log", "ads"}
-    assert drafted.data.model_dump(exclude=paths) == full.data.model_dump(exclude=paths)
+    chosen = {"log", "ads", "split"}
+    assert drafted.data.model_dump(exclude=chosen) == full.data.model_dump(exclude=chosen)
 
 
 def test_avazus_unnamed_ad_is_found_and_marked(real_data):

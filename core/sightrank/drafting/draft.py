@@ -58,8 +58,6 @@ def draft(log_location: str, ads_location: str | None, given: Mapping[str, str])
             guess = features.of_row(column, keys, ad_ids, bool(ads))
         # Rows' values win over the ads file's, so a column that is unfit here is unfit there too.
         guesses = [g for g in guesses if g.role or spelling(g.column) != spelling(column.name)] + [guess]
-    if "time" in chosen and (split := roles.split(chosen["time"])):
-        guesses.append(split)
     return Draft(log_location, ads_location, len(click), float(click.mean()), guesses)
 
 

@@ -6,10 +6,7 @@ from sightrank.spec import FeatureType, Side
 
 
 class Guess(NamedTuple):
-    """A column has a `role` (a key of `[data]`), or is a feature with a side and a type, or is left out.
-
-    For the role `split`, `column` is the setting's value.
-    """
+    """A column has a `role` (a key of `[data]`), or is a feature with a side and a type, or is left out."""
 
     column: str
     reason: str

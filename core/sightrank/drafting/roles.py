@@ -19,7 +19,6 @@ _AD_IDS = ("ad(vert)?(id)?", "(creative|banner)(id)?", "(item|product|offer|list
 _USER_IDS = ("user(id)?|uid", "(visitor|customer|member|viewer|cookie)(id)?")
 _PICTURE_FILE = r"(?i)\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])($|\?)"
 _PICTURES_CHECKED = 200
-_MAX_VALIDATION_DAYS = 60
 
 
 def _named(columns: Sequence[Column], patterns: Sequence[str]) -> Column | None:
@@ -109,18 +108,6 @@ def time(log: Sequence[Column]) -> Guess | None:
     found = plain or max(times, key=lambda column: len(column.values))
     reason = f"it holds times{'' if plain else _others(times, found)}"
     return Guess(found.name, reason, sure=bool(plain) or len(times) == 1, role="time")
-
-
-def split(times: Column) -> Guess | None:
-    """Validating on the newest rows stands for serving only while they are not far ahead of the rest."""
-    start, end = np.nanquantile(times.times, [0.9, 0.999])
-    if (days := (end - start) / 86_400) <= _MAX_VALIDATION_DAYS:
-        return None
-    reason = (
-        f"the log's newest tenth spans {days:,.0f} days, so validating on it would calibrate a model "
-        'that far out of date; use "time" if it will serve that long without retraining'
-    )
-    return Guess("random", reason, sure=False, role="split")
 
 
 def position(log: Sequence[Column]) -> Guess | None:

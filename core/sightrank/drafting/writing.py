@@ -29,7 +29,7 @@ def as_toml(draft: Draft, folder: Path) -> str:
             lines.append(f"{role} = {_string(guess.column)}  # {guess.remark}")
         elif role in ("user_id", "time"):
             lines.append(f'# {role} = ""  # none was found')
-    if "time" in roles and "split" not in roles:
+    if "time" in roles:
         lines.append('# split = "random"  # validate on random rows instead of the newest')
     lines += [
         f"# negative_sampling_rate = 0.1  # if the log kept only this share of non-clicks; "
