@@ -11,7 +11,6 @@ from multiprocessing import get_context
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoModel
 
 from benchmarks.arrivals import at_rate
 from benchmarks.harness import (
@@ -26,6 +25,7 @@ from benchmarks.harness import (
 from sightrank.client import Client
 from sightrank.encoders import open_encoder
 from sightrank.model_card import model_card
+from sightrank_training.codebook.backbones import PictureBackbone
 
 SHAPES = {"banner, 1200 × 628": (1200, 628), "phone photo, 12 megapixels": (4000, 3000)}
 
@@ -50,17 +50,12 @@ def unseen(picture):
     return (picture + b"%d" % number for number in count(time.time_ns()))
 
 
-def eager(model, side, picture):
-    pixels = np.asarray(
-        Image.open(io.BytesIO(picture)).convert("RGB").resize((side, side), Image.BICUBIC), np.float32
-    )
-    normalised = (pixels / 255 - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
-    with torch.inference_mode():
-        return (
-            model(torch.from_numpy(normalised).permute(2, 0, 1)[None].contiguous())
-            .pooler_output.flatten()
-            .numpy()
-        )
+@torch.inference_mode()
+def eager(model, picture):
+    pixels = Image.open(io.BytesIO(picture)).convert("RGB").resize((model.image_size,) * 2, Image.BICUBIC)
+    # Channels first in memory, as the usual transforms leave them.
+    tensor = torch.from_numpy(np.array(pixels).transpose(2, 0, 1).copy())[None].permute(0, 2, 3, 1)
+    return model({"pixels": tensor})[0].numpy()
 
 
 def measure(workloads):
@@ -68,13 +63,12 @@ def measure(workloads):
     workspace = deployment.workspace()
     card = model_card(workspace)
     encoder = open_encoder(workspace, card.pins.codebook)
-    side = workspace.bundles.open(card.pins.codebook).details["image_size"]
     torch.set_num_threads(1)
-    model = AutoModel.from_pretrained(card.spec.codebook.image_model).eval()
+    model = PictureBackbone(card.spec.codebook.image_model)
     with sightrank(deployment) as server, Client(server.url, deployment.key) as client:
         for title, size in SHAPES.items():
             picture = photo(size)
-            ours, theirs = encoder.extract([encoder.prepare(picture)])[0], eager(model, side, picture)
+            ours, theirs = encoder.extract([encoder.prepare(picture)])[0], eager(model, picture)
             assert ours @ theirs > 0.97 * np.linalg.norm(ours) * np.linalg.norm(theirs)
             fresh = unseen(picture)
 
@@ -88,7 +82,7 @@ def measure(workloads):
                         timed, DRIVER_CORE, lambda fresh=fresh: client.put_ad("timed", next(fresh))
                     ),
                     "again": partial(timed, DRIVER_CORE, partial(client.put_ad, "timed", picture)),
-                    "eager": partial(timed, SERVER_CORE, partial(eager, model, side, picture)),
+                    "eager": partial(timed, SERVER_CORE, partial(eager, model, picture)),
                 },
                 rounds=5,
             )

@@ -17,6 +17,7 @@ class Declarations:
         """Where models disagree on a type, the live one decides, and then the newest."""
         ordered = sorted(cards, key=lambda card: (card.id == live, card.created))
         self.sides: dict[Side, dict[str, FeatureSpec]] = {"request": {}, "ad": {}, "candidate": {}}
+        self.features = {name: feature for card in ordered for name, feature in card.spec.features.items()}
         for card in ordered:
             for name, feature in card.spec.features.items():
                 self.sides[feature.side][name] = feature

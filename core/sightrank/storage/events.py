@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -57,9 +58,10 @@ class Events:
             # One order for all writers, so that two batches cannot deadlock.
             ordered = sorted(showings, key=lambda showing: showing[:2])
             connection.execute(
-                self._merge(), [showing._asdict() | {"received": received} for showing in ordered]
+                self._merge, [showing._asdict() | {"received": received} for showing in ordered]
             )
 
+    @cached_property
     def _merge(self) -> sa.Executable:
         insert = self._database.upsert(_table)
         old, new = _table.c, insert.excluded

@@ -2,9 +2,11 @@
 
 import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,7 +14,7 @@ from sightrank.declarations import Declarations
 from sightrank.features.feature_map import lenient
 from sightrank.features.values import token
 from sightrank.model_card import model_card, model_cards
-from sightrank.spec import FeatureSpec, FeatureType
+from sightrank.spec import FeatureType, Side
 from sightrank.storage.ads import Ad
 from sightrank.storage.events import Showing
 from sightrank.tables.logs import IMAGE_HASH, POSITION
@@ -35,6 +37,22 @@ _FACTS = {
     "new_ad": pa.bool_(),
     IMAGE_HASH: pa.string(),
 }
+# What an ad lacked is written as empty, since a null would let today's catalogue fill it in.
+_LACKED: dict[FeatureType, object] = {"number": float("nan"), "tags": []}
+_UNKNOWN = Ad("")
+
+
+class _Row(NamedTuple):
+    showing: Showing
+    recording: Recording
+    rank: int
+    time: float
+    clicked: bool
+
+    @property
+    def candidate_features(self) -> dict[str, Any]:
+        sent = self.recording.candidate_features
+        return (sent[self.rank] if sent else None) or _UNKNOWN.features
 
 
 class ServedRows:
@@ -48,11 +66,9 @@ class ServedRows:
         self._cards = {card.id: card for card in model_cards(workspace)}
         self._known_ads = cache(self._read_known_ads)
         live = model_card(workspace)
-        self._sides = Declarations(list(self._cards.values()), live.id).sides
+        self._declared = Declarations(list(self._cards.values()), live.id).features
         data = live.spec.data
-        features = {
-            name: _TYPES.get(f.type, pa.string()) for side in self._sides.values() for name, f in side.items()
-        }
+        features = {name: _TYPES.get(feature.type, pa.string()) for name, feature in self._declared.items()}
         roles = {"time": data.time, "user_id": data.user_id, "ad_id": data.ad_id, "label": data.label}
         named = {role: name for role, name in (roles | {POSITION: data.position}).items() if name}
         taken = {*features, *named.values()}
@@ -68,46 +84,63 @@ class ServedRows:
         self.schema = pa.schema(features | {self.columns[fact]: kind for fact, kind in types.items()})
 
     def join(self, showings: Sequence[Showing], counts: Counter[str]) -> pa.RecordBatch:
-        versions = self._workspace.ads.versions({showing.ad_id for showing in showings})
-        rows, request_id, recording = [], "", None
-        ranks: dict[str, int] = {}
-        request: dict[str, Any] = {}
-        for showing in showings:
-            if showing.request_id != request_id:
-                request_id, recording = showing.request_id, self._reader.find(showing.request_id)
-                # An ad that was ranked once for each of several bids was shown for its best.
-                ranks = (
-                    dict(reversed([(ad, rank) for rank, ad in enumerate(recording.ad_ids)]))
-                    if recording
-                    else {}
-                )
-                request = _values(self._sides["request"], recording.features) if recording else {}
-            if recording is None or (rank := ranks.get(showing.ad_id)) is None:
-                counts["unrecorded"] += 1
-                continue
-            shown = min(recording.time, showing.clicked or 0.0) if showing.shown is None else showing.shown
-            if shown + self._window > self._now:
-                counts["open"] += 1
-                continue
-            clicked = showing.clicked is not None and showing.clicked - shown <= self._window
-            counts["late_clicks"] += showing.clicked is not None and not clicked
-            ad = next((ad for ad in versions.get(showing.ad_id, ()) if ad.change <= recording.change), Ad(""))
-            facts = self._facts(showing, recording, rank) | {"time": shown, "label": int(clicked)}
-            facts[IMAGE_HASH] = ad.image_sha256 or ""
-            candidate = recording.candidate_features[rank] if recording.candidate_features else None
-            rows.append(
-                request
-                | _values(self._sides["candidate"], candidate or {})
-                | _ad_values(self._sides["ad"], ad.features)
-                | {self.columns[fact]: value for fact, value in facts.items()}
+        rows = list(self._settled(showings, counts))
+        versions = self._workspace.ads.versions({row.showing.ad_id for row in rows})
+        ads = [
+            next(
+                (ad for ad in versions.get(row.showing.ad_id, ()) if ad.change <= row.recording.change),
+                _UNKNOWN,
             )
-        return pa.RecordBatch.from_pylist(rows, self.schema)
+            for row in rows
+        ]
+        facts = [self._facts(row, ad) for row, ad in zip(rows, ads, strict=True)]
+        columns = {column: [known[fact] for known in facts] for fact, column in self.columns.items()}
+        columns |= self._features("request", [row.recording.features for row in rows])
+        columns |= self._features("candidate", [row.candidate_features for row in rows])
+        columns |= self._features("ad", [ad.features for ad in ads])
+        return pa.RecordBatch.from_pydict(columns, self.schema)
 
-    def _facts(self, showing: Showing, recording: Recording, rank: int) -> dict[str, Any]:
+    def _settled(self, showings: Sequence[Showing], counts: Counter[str]) -> Iterator[_Row]:
+        """The showings that are on record, and whose click window has closed."""
+        for request_id, shown_together in groupby(showings, attrgetter("request_id")):
+            recording = self._reader.find(request_id)
+            for showing in shown_together:
+                if recording is None or showing.ad_id not in recording.ad_ids:
+                    counts["unrecorded"] += 1
+                    continue
+                time = min(recording.time, showing.clicked or 0.0) if showing.shown is None else showing.shown
+                if time + self._window > self._now:
+                    counts["open"] += 1
+                    continue
+                clicked = showing.clicked is not None and showing.clicked - time <= self._window
+                counts["late_clicks"] += showing.clicked is not None and not clicked
+                # An ad that was ranked once for each of several bids was shown for its best.
+                yield _Row(showing, recording, recording.ad_ids.index(showing.ad_id), time, clicked)
+
+    def _features(self, side: Side, records: list[dict[str, Any]]) -> dict[str, Any]:
+        """Many rows share one request or one ad, which is converted once."""
+        distinct = {id(record): record for record in records}
+        place_of = {key: place for place, key in enumerate(distinct)}
+        places, columns = pa.array([place_of[id(record)] for record in records], pa.int64()), {}
+        for name, feature in self._declared.items():
+            if feature.side != side:
+                continue
+            missing = _LACKED.get(feature.type, "") if side == "ad" else None
+            values = (lenient(feature.type, record.get(name)) for record in distinct.values())
+            kind = self.schema.field(name).type
+            columns[name] = pa.array([missing if value is None else value for value in values], kind).take(
+                places
+            )
+        return columns
+
+    def _facts(self, row: _Row, ad: Ad) -> dict[str, Any]:
+        showing, recording, rank, time, clicked = row
         return {
-            "request_id": showing.request_id,
+            "time": time,
             "user_id": recording.user_id,
             "ad_id": showing.ad_id,
+            "label": int(clicked),
+            "request_id": showing.request_id,
             "model": recording.model,
             "served_pctr": struct.unpack_from("<d", recording.pctr, 8 * rank)[0],
             "bid": struct.unpack_from("<d", recording.bids, 8 * rank)[0],
@@ -115,6 +148,7 @@ class ServedRows:
             POSITION: showing.position,
             "charge": (showing.impression_charge or 0.0) + (showing.click_charge or 0.0),
             "new_ad": token(showing.ad_id) not in self._known_ads(recording.model),
+            IMAGE_HASH: ad.image_sha256 or "",
         }
 
     def _read_known_ads(self, model_id: str) -> dict[str, int]:
@@ -122,15 +156,3 @@ class ServedRows:
             return {}
         column = card.spec.data.ad_id
         return card.vocabularies(self._workspace.bundles.open(model_id), [column])[column].rows
-
-
-def _values(declared: dict[str, FeatureSpec], features: dict[str, Any]) -> dict[str, Any]:
-    return {name: lenient(feature.type, features.get(name)) for name, feature in declared.items()}
-
-
-def _ad_values(declared: dict[str, FeatureSpec], features: dict[str, Any]) -> dict[str, Any]:
-    """What an ad lacked is written as empty, since a null would let today's catalogue fill it in."""
-    return {
-        name: {"number": float("nan"), "tags": []}.get(declared[name].type, "") if value is None else value
-        for name, value in _values(declared, features).items()
-    }
