@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tests.support.processes import COMMAND, Server, environment, eventually, free_port, listening
 
-SERVER_CORE, DRIVER_CORE = sorted(os.sched_getaffinity(0))[:2]
+SERVER_CORE, DRIVER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
 
 @contextmanager

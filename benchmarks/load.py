@@ -82,6 +82,7 @@ def _swaps(workloads):
                 server.port, requests, rate, 20 * SWAPS, until=lambda: process.poll() is not None
             )
             summary = process.stdout.read().strip()
+        assert process.returncode == 0
     yield (
         f"{SWAPS} swaps at {rate:,.0f}/s",
         f"p99 {swapping.p99():.2f} ms against {calm.p99():.2f} ms, statuses {swapping.counts}",
