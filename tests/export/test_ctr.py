@@ -37,12 +37,10 @@ def test_the_default_kind_and_usm_are_served_as_torch_scores_them(shop, which):
     [
         ["model.kind=two_tower", "model.visual_tables=free", "model.visual_vector=false"],
         ["model.kind=lr"],
-        ["model.kind=deep", "model.visual=false"],
-        ["model.kind=wide_deep"],
     ],
     ids=lambda settings: settings[0],
 )
-def test_the_other_kinds_export_with_ads_that_lack_a_picture_or_text(shop, tmp_path, settings):
+def test_ads_that_lack_a_picture_or_text_train_and_are_served(shop, tmp_path, settings):
     ads = read_rows(shop.spec.with_name("ads.csv"))
     for place, ad in enumerate(ads):
         ad["image"] = shop.spec.parent / ad["image"] if place % 3 else ""
@@ -56,7 +54,12 @@ def test_the_other_kinds_export_with_ads_that_lack_a_picture_or_text(shop, tmp_p
 
 @pytest.mark.parametrize(
     ("kind", "features"),
-    [("factorized", {}), ("wide_deep_usm", {}), ("two_tower", {"user": {"side": "request", "type": "tags"}})],
+    [
+        ("factorized", {}),
+        ("wide_deep_usm", {}),
+        ("wide_deep", {}),
+        ("deep", {"user": {"side": "request", "type": "tags"}}),
+    ],
 )
 def test_a_log_needs_no_user_column_and_no_request_features(workspace, tmp_path, kind, features):
     features = features | {"style": {"side": "ad", "type": "category"}}

@@ -19,7 +19,7 @@ LOG = impressions(12_000)
 
 @pytest.fixture(scope="module")
 def materials(tmp_path_factory):
-    with materials_for(tmp_path_factory.mktemp("tastes"), LOG, train={"epochs": 20}) as materials:
+    with materials_for(tmp_path_factory.mktemp("tastes"), LOG) as materials:
         yield materials
 
 
@@ -94,9 +94,9 @@ def test_training_stops_early_with_its_best_weights_when_validation_gets_worse(t
     log["click"][3_600:] = 1 - log["click"][3_600:]
     with materials_for(tmp_path, log, train={"epochs": 40, "batch_size": 512}) as materials:
         trial = trainer_for(materials).trial(materials.rows)
+        kept = score(trial.learner, trial.batcher, trial.parts.validation).in_their_slots()
     losses = {check["step"]: check["validation"]["all"]["logloss"] for check in trial.checks}
     assert len(losses) < 10 and trial.plan.steps < max(losses)
-    kept = score(trial.learner, trial.batcher, trial.parts.validation).in_their_slots()
     assert measure(kept)["logloss"] == pytest.approx(losses[trial.plan.steps])
 
 
