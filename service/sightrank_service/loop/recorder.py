@@ -16,8 +16,8 @@ from sightrank_service.scoring.query import Query
 from sightrank_service.scoring.scorer import Ranking
 
 _FLUSH_SECONDS = 0.5
-_SEGMENT_BYTES = 4 << 20
-_MAX_WAITING_SEGMENTS = 16
+_SEGMENT_BYTES = 1 << 20
+_MAX_WAITING_SEGMENTS = 96
 
 log = structlog.get_logger()
 

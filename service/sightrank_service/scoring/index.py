@@ -10,7 +10,7 @@ import numpy as np
 
 from sightrank.arrays import Array
 
-_SLOTS_PER_AD = 4
+_SLOTS_PER_AD = 7
 
 
 def _hashes(ad_ids: Sequence[str]) -> Array:
@@ -20,7 +20,7 @@ def _hashes(ad_ids: Sequence[str]) -> Array:
 class AdIndex:
     """A hash's low bits choose its slot, so the slot keeps only the high bits, and the row below them.
 
-    The tenth or so of the hashes that find their slot taken go to a dict. Row 0 means unknown.
+    The few hashes in a hundred that find their slot taken go to a dict. Row 0 means unknown.
     """
 
     def __init__(self, capacity: int) -> None:

@@ -113,7 +113,7 @@ class Fitting:
                 break
         if best_state:
             learner.load_state_dict(best_state)
-        if not all(tensor.isfinite().all() for tensor in (*learner.parameters(), learner.posterior.state)):
+        if not all(tensor.sum().isfinite() for tensor in (*learner.parameters(), learner.posterior.state)):
             raise SightrankError("training diverged; nothing was published")
         return checks, best_step
 

@@ -29,6 +29,8 @@ class _Bags(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, table: Tensor) -> Tensor:
         context.rows, context.size = rows, len(table)
+        if rows.shape[1] == 1:
+            return table.index_select(0, rows[:, 0])
         return nn.functional.embedding_bag(rows, table.detach(), mode="sum")
 
     @staticmethod

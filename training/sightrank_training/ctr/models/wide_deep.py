@@ -30,7 +30,6 @@ class WideDeep(CtrModel):
         self.crosses, self._wide, self._make_usm = crosses, wide, usm
         self._vector = slice(1, fields.width - crosses)
         width = fields.width - crosses - 1
-        self._columns = [1, width, crosses]
         sizes = {side: max(len(names), side == "request") for side, names in fields.names.items()}
         self.first = nn.ModuleDict(
             {
@@ -51,8 +50,8 @@ class WideDeep(CtrModel):
 
     def _split(self, fields: Tensor) -> tuple[Tensor, Tensor]:
         """The fields' vectors, [rows, F, D], and the sums of their wide weights and crosses' weights."""
-        weights, vectors, crosses = fields.split(self._columns, 2)
-        wide = torch.cat([weights.sum(1), crosses.sum(1)], 1) if self.crosses else weights.sum(1)
+        total, vectors = fields.sum(1), fields[:, :, self._vector]
+        wide = torch.cat([total[:, :1], total[:, self._vector.stop :]], 1)
         return vectors, wide if self._wide else torch.zeros_like(wide)
 
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
