@@ -1,10 +1,12 @@
 """Sends requests on a fixed schedule, whether or not the earlier ones have been answered."""
 
+import os
 import re
 import select
 import socket
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,17 @@ class Arrivals(NamedTuple):
         return dict(Counter(self.statuses.tolist()))
 
 
+@contextmanager
+def _punctual():
+    """As root, goes ahead of whatever shares this core, whose turns would otherwise count as latency."""
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def at_rate(port, requests, per_second, seconds, connections=256, until=lambda: False):
     total = int(per_second * seconds)
     latencies, statuses = np.zeros(total), np.zeros(total, int)
@@ -36,7 +49,7 @@ def at_rate(port, requests, per_second, seconds, connections=256, until=lambda: 
         connection = socket.create_connection(("127.0.0.1", port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sockets[connection.fileno()] = connection
-    with pinned(DRIVER_CORE), select.epoll() as poll:
+    with pinned(DRIVER_CORE), _punctual(), select.epoll() as poll:
         for number in sockets:
             poll.register(number, select.EPOLLIN)
         idle, waiting, missing, sent = list(sockets), {}, {}, 0

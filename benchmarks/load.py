@@ -76,7 +76,7 @@ def _swaps(workloads):
         ]
         with (
             pinned(DRIVER_CORE),
-            subprocess.Popen(["chrt", "--idle", "0", *swapper], stdout=subprocess.PIPE, text=True) as process,
+            subprocess.Popen(swapper, stdout=subprocess.PIPE, text=True) as process,
         ):
             swapping = at_rate(
                 server.port, requests, rate, 20 * SWAPS, until=lambda: process.poll() is not None

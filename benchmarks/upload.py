@@ -2,11 +2,10 @@
 
 import io
 import json
-import time
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
 from functools import partial
-from itertools import count
-from multiprocessing import get_context
+from statistics import median
 
 import numpy as np
 import torch
@@ -22,32 +21,13 @@ from benchmarks.harness import (
     seconds_each,
     sightrank,
 )
+from benchmarks.uploader import BANNER, photo, unseen
 from sightrank.client import Client
 from sightrank.encoders import open_encoder
 from sightrank.model_card import model_card
 from sightrank_training.codebook.backbones import PictureBackbone
 
-SHAPES = {"banner, 1200 × 628": (1200, 628), "phone photo, 12 megapixels": (4000, 3000)}
-
-
-def photo(size):
-    """Simulated, with detail at every scale so that it compresses as a photograph does."""
-    random = np.random.default_rng(0)
-    layers = [
-        Image.fromarray(random.integers(256, size=(size[1] // cell, size[0] // cell, 3), dtype=np.uint8))
-        for cell in (200, 24, 3)
-    ]
-    mixed = sum(
-        share * np.asarray(layer.resize(size, Image.BICUBIC), np.float32)
-        for share, layer in zip((0.72, 0.2, 0.08), layers, strict=True)
-    )
-    Image.fromarray(mixed.astype(np.uint8)).save(content := io.BytesIO(), "JPEG", quality=88)
-    return content.getvalue()
-
-
-def unseen(picture):
-    """Bytes after a JPEG's end change its hash and nothing else."""
-    return (picture + b"%d" % number for number in count(time.time_ns()))
+SHAPES = {"banner, 1200 × 628": BANNER, "phone photo, 12 megapixels": (4000, 3000)}
 
 
 @torch.inference_mode()
@@ -91,21 +71,7 @@ def measure(workloads):
     yield from _interference(deployment)
 
 
-def _keep_uploading(url, key, seconds, done):
-    pictures, deadline = unseen(photo((1200, 628))).__next__, time.monotonic() + seconds
-
-    def work(number):
-        with Client(url, key) as client:
-            while time.monotonic() < deadline:
-                client.put_ad(f"busy{number}", pictures())
-                done.value += 1
-
-    with pinned(DRIVER_CORE), ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, range(3)))
-
-
 def _interference(deployment):
-    """With two cores the load generator has to share one with the uploads, and its delays count against us."""
     offers = [{"ad_id": f"ad{number}", "bid": 0.5} for number in range(100)]
     requests = http_requests(
         deployment.key, [json.dumps({"user_id": f"u{n}", "candidates": offers}).encode() for n in range(200)]
@@ -116,14 +82,17 @@ def _interference(deployment):
         sightrank(deployment, "--role", "upload", cores=(DRIVER_CORE,)) as uploader,
     ):
         for title, scoring, uploading in (("separate roles", scorer, uploader), ("one process", both, both)):
-            idle = at_rate(scoring.port, requests, 1_000, 8)
-            context = get_context("fork")
-            done = context.Value("i")
-            process = context.Process(target=_keep_uploading, args=(uploading.url, deployment.key, 9, done))
-            process.start()
-            busy = at_rate(scoring.port, requests, 1_000, 8)
-            process.join()
-            yield (
-                f"scoring during uploads, {title}",
-                f"p99 {busy.p99():.2f} ms against {idle.p99():.2f} ms idle, at {done.value / 9:.0f} uploads/s",
-            )
+            rounds = [_idle_and_busy(scoring.port, requests, uploading.url, deployment.key) for _ in range(3)]
+            idle, busy, uploads = zip(*rounds, strict=True)
+            latencies = f"p99 {median(busy):.2f} ms against {median(idle):.2f} ms idle"
+            yield f"scoring during uploads, {title}", f"{latencies}, at {uploads[-1]}"
+
+
+def _idle_and_busy(port, requests, url, key):
+    idle, command = (
+        at_rate(port, requests, 1_000, 3),
+        [sys.executable, "-m", "benchmarks.uploader", url, key, "4"],
+    )
+    with pinned(DRIVER_CORE), subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        return idle.p99(), at_rate(port, requests, 1_000, 3).p99(), process.stdout.readline().strip()

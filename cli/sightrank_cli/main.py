@@ -1,6 +1,8 @@
 """The `sightrank` command."""
 
+import gc
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -24,15 +26,16 @@ app = typer.Typer(
     help="Click-through rates and eCPM ranks, above all for new ads.",
     epilog="Start with `sightrank demo`, or with `sightrank init clicks.csv --ads ads.csv` on your own data.",
     no_args_is_help=True,
+    rich_markup_mode=None,  # importing Rich would double the wait for --help
+    context_settings={"max_content_width": 110},
     pretty_exceptions_enable=False,
 )
-for command in (training.demo, init.init, training.train, compare.compare):
-    app.command(rich_help_panel="Train")(command)
-for scoring_command in (scoring.predict, scoring.evaluate, scoring.serve):
-    app.command(rich_help_panel="Score")(scoring_command)
+_COMMANDS: list[Callable[..., None]] = [training.demo, init.init, training.train, compare.compare]
+_COMMANDS += [scoring.predict, scoring.evaluate, scoring.serve, events.prune]
+for command in _COMMANDS:
+    app.command()(command)
 for group in (keys, ads, models, codebook, events):
-    app.add_typer(group.app, no_args_is_help=True, rich_help_panel="Operate")
-app.command(rich_help_panel="Operate")(events.prune)
+    app.add_typer(group.app, no_args_is_help=True)
 
 
 @app.callback()
@@ -41,6 +44,7 @@ def _before_any_command(workspace: WorkspaceOption = None) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # commands make millions of short-lived objects, and hardly any cycles
     try:
         app()
     except SightrankError as error:

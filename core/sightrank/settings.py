@@ -24,7 +24,7 @@ class Settings(BaseSettings):
     encoder_threads: PositiveInt | None = None
 
     role: Role = "all"
-    shed_after_ms: PositiveFloat = 10
+    shed_after_ms: PositiveFloat = 15
     profile_deadline_ms: PositiveFloat = 25
     write_timeout_seconds: PositiveFloat = 5
     uploads_per_second: PositiveFloat = 100

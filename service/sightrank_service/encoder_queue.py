@@ -9,6 +9,7 @@ from sightrank.arrays import Array
 from sightrank.encoders import Encoder
 from sightrank.errors import Unavailable
 from sightrank.storage.encodings import Encoding
+from sightrank_service.pacing import defer_to_scoring
 
 
 class _Job(NamedTuple):
@@ -55,6 +56,7 @@ class EncoderQueue:
         self._worker.join(self._timeout_seconds)
 
     def _work(self) -> None:
+        defer_to_scoring()
         while True:
             jobs = [self._jobs.get()]
             while len(jobs) < self.encoder.batch_size and not self._jobs.empty():

@@ -1,6 +1,15 @@
-"""Keeps background work from starving requests of the interpreter lock."""
+"""Keeps background work from starving requests of the CPU and the interpreter lock."""
 
+import os
+import sys
+import threading
 import time
+
+
+def defer_to_scoring() -> None:
+    """Lowers this thread's claim on the CPU. Only Linux gives threads priorities of their own."""
+    if sys.platform == "linux":
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
 
 
 class Pacer:

@@ -20,7 +20,7 @@ def compare(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Train variants of a spec, and compare them on held-out rows and ads. Nothing goes live.
+    """Train variants of a spec, and compare them.
 
     Example: sightrank compare spec.toml --study kinds
     """

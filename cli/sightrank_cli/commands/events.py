@@ -37,7 +37,7 @@ def build(
 
 
 def prune(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Remove events, recorded requests, models and creatives that are past their retention."""
+    """Remove old events, requests, models and creatives."""
     from sightrank_service.loop.retention import prune
 
     removed = prune(open_workspace(workspace))

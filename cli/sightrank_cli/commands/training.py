@@ -10,7 +10,7 @@ from sightrank_cli.output import metrics_table, show
 
 
 def demo(overrides: SetOption = None, workspace: WorkspaceOption = None) -> None:
-    """Draw ads, simulate clicks, train, serve, upload a new ad and rank it."""
+    """Train, serve and rank a new ad, on simulated clicks."""
     from sightrank_cli.demo.tour import run_demo
 
     run_demo(open_workspace(workspace), overrides or [])

@@ -65,7 +65,7 @@ class Scoring:
             return
         now, started, overrun = monotonic(), thread_time(), 0.0
         credit = min(self._credit_seconds + _BURST_REFILL * (now - self._credited), _BURST_SECONDS)
-        for batch in _batches(jobs):
+        for batch in _batches(jobs[::-1]):  # newest first: those that are refused have waited longest
             if overrun > credit:
                 self._instruments.shed.add(len(batch))
                 for job in batch:

@@ -84,10 +84,10 @@ class Predictor:
         rows = self._catalogue.index.find(ad_ids)
         if not (missing := [*dict.fromkeys(ad_ids[place] for place in np.flatnonzero(rows == 0).tolist())]):
             return rows
-        found = self._find(missing)
-        if not self._is_live:
-            cover(self._workspace, self.spec, self.model.card.pins, found.values())
-        for some in batched(missing):
+        for some in batched(missing, 1_000):
+            found = self._find(some)
+            if not self._is_live:
+                cover(self._workspace, self.spec, self.model.card.pins, found.values())
             ads = [found.get(ad_id, _UNKNOWN) for ad_id in some]
             self._catalogue.reserve(len(ads))
             self._catalogue.put(some, self.model.ad_parts(ads), [ad.deleted for ad in ads])
