@@ -65,7 +65,8 @@ def peer(module, **variables):
 
 
 def http_requests(key, bodies):
-    head = f"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
+    head = f"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
+    head += "Content-Type: application/json\r\n"
     return [f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body for body in bodies]
 
 
@@ -105,7 +106,7 @@ def wrk(port, requests, connections=8, seconds=2):
 
 
 def interleaved(contenders, rounds=3):
-    """Runs each in turn, several times over, and gives each one's median result. The machine's speed drifts."""
+    """Runs each in turn, several times over, since the machine's speed drifts. Gives the medians."""
     results = [{name: contender() for name, contender in contenders.items()} for _ in range(rounds)]
     medians = {}
     for name, first in results[0].items():

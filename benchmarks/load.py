@@ -43,7 +43,7 @@ def _steady(server, requests, rate):
 
 def _overloaded(server, requests, rate):
     before = memory(server.process.pid)["VmRSS"]
-    result = at_rate(server.port, requests, rate, 20, connections=900)
+    result = at_rate(server.port, requests, rate, 30, connections=900)
     growth = (memory(server.process.pid)["VmRSS"] - before) / 1e6
     latencies = f"p99 {result.p99():.0f} ms accepted and {result.p99(503):.0f} ms refused"
     return f"{rate:,.0f}/s, {result.counts}, {latencies}, memory {growth:+.0f} MB"

@@ -1,4 +1,4 @@
-"""Times one trainer from CSV to a finished epoch, in a process of its own, and writes the seconds to a file."""
+"""Times one trainer from CSV to a finished epoch, in a process of its own; the seconds go to a file."""
 
 import sys
 from pathlib import Path

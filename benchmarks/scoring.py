@@ -101,5 +101,6 @@ def _graphs_alone(folder, sent, whole_request_ms):
     rate = SIZES[-1] * JOIN_OPERATIONS / times["request"]
     yield (
         "our graph alone, 500 candidates",
-        f"{1e3 * times['request']:.3f} ms; {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of a plain product's {peak / 1e9:.0f}",
+        f"{1e3 * times['request']:.3f} ms; {rate / 1e9:.0f} GFLOP/s, "
+        f"{rate / peak:.0%} of a plain product's {peak / 1e9:.0f}",
     )

@@ -24,5 +24,6 @@ with httpx.Client(trust_env=False) as http:
         seconds.append(time.perf_counter() - started)
         sizes.append(memory(pid)["VmRSS"] / 1e6)
 print(
-    f"{median(seconds):.1f} s to load and switch; {median(sizes[:5]):.0f} MB at first, {median(sizes[-5:]):.0f} MB at last"
+    f"{median(seconds):.1f} s to load and switch; "
+    f"{median(sizes[:5]):.0f} MB at first, {median(sizes[-5:]):.0f} MB at last"
 )

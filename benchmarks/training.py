@@ -69,4 +69,5 @@ def _usm_steps(workloads):
     }
     with pinned(SERVER_CORE):
         times = interleaved({name: partial(seconds_each, work, 3) for name, work in steps.items()})
-    return f"{1e3 * times['folded']:.0f} ms against {1e3 * times['written']:,.0f} ms, {times['written'] / times['folded']:.1f}×"
+    folded, written = times.values()
+    return f"{1e3 * folded:.0f} ms against {1e3 * written:,.0f} ms, {written / folded:.1f}×"

@@ -66,7 +66,8 @@ def measure(workloads):
                 },
                 rounds=5,
             )
-            ratio = f"{times['ours']:.1f} ms against {times['eager']:.1f} ms, {times['eager'] / times['ours']:.2f}×"
+            ours, theirs = times["ours"], times["eager"]
+            ratio = f"{ours:.1f} ms against {theirs:.1f} ms, {theirs / ours:.2f}×"
             yield f"{title} ({len(picture) / 1e6:.1f} MB)", f"{ratio}; {times['again']:.1f} ms if seen before"
     yield from _interference(deployment)
 

@@ -19,7 +19,7 @@ REQUEST_FIELDS = ["user_tags", "user_interests", "user_topics"]
 AD_FIELDS = ["ad_tags", "ad_words"]
 KINDS = {"usm": ["model.kind=wide_deep_usm", "model.embedding_dim=100"], "default": []}
 
-# The shape of a display-ad log: 22 categorical fields, two of them with about 175,000 values in a million rows.
+# The shape of a display-ad log: 22 categorical fields, two with about 190,000 values in a million rows.
 CARDINALITIES = {"user_id": 1_500_000, "device_ip": 1_500_000, "ad_id": 2_600}
 CARDINALITIES |= {
     f"c{n}": size for n, size in enumerate([24, 7, 7, 4700, 7700, 26, 8500, 550, 36, 8200, 5, 4])

@@ -8,7 +8,7 @@ from tests.support.usm_reference import UsmAsWritten
 
 
 class UnfoldedUsm(nn.Module):
-    """Stands in for the folded module, with its weights. Each side's first field is its ID, which USM skips."""
+    """Replaces the folded module, with its weights. USM skips each side's first field, its ID."""
 
     def __init__(self, folded):
         super().__init__()

@@ -13,7 +13,8 @@ from tests.support.shop import read_rows, shop_world, write_rows
 
 
 def test_help_loads_none_of_the_heavy_libraries():
-    program = "import sys, sightrank_cli.main; print({'numpy', 'pydantic', 'sqlalchemy', 'httpx'} & set(sys.modules))"
+    heavy = {"numpy", "pydantic", "sqlalchemy", "httpx"}
+    program = f"import sys, sightrank_cli.main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 

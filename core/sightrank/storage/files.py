@@ -113,13 +113,13 @@ class Folder:
         """A folder is read in place, so there are no copies."""
 
     def list(self, prefix: str) -> Iterator[StoredFile]:
+        """Without pathlib, which takes ten times as long, while a scorer's requests wait."""
+        start = len(f"{self._root}/")
         for folder, _, names in os.walk(self._root / prefix):
-            for path in (Path(folder, name) for name in names):
-                try:
-                    status = path.stat()
-                except FileNotFoundError:  # another process deleted it meanwhile
-                    continue
-                yield StoredFile(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime)
+            for name in names:
+                with suppress(FileNotFoundError):  # another process deleted it meanwhile
+                    status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116
+                    yield StoredFile(path[start:], status.st_size, status.st_mtime)
 
     def delete(self, key: str) -> None:
         with _reporting("delete", key):

@@ -94,7 +94,7 @@ class Users:
         ]
 
     def erased(self) -> dict[str, float]:
-        """Until when each deleted user's rows are barred, by the hash of their ID: for good, unless they return."""
+        """Until when each deleted user's rows are barred, by hash: for good, unless they return."""
         rows = self._database.rows(_table.select().where(_table.c.erased.is_not(None)))
         return {row.sha256: math.inf if row.features is None else row.erased for row in rows}
 

@@ -1,4 +1,4 @@
-"""Keeps text from running as a formula in a spreadsheet: writing adds an apostrophe, and reading takes it off."""
+"""Keeps text from running as a spreadsheet formula: writing adds an apostrophe, and reading removes it."""
 
 import numpy as np
 import pyarrow as pa

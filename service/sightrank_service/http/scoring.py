@@ -42,6 +42,7 @@ class Scoring:
         self._budget_seconds = service.settings.shed_after_ms / 1000
         self._pending: list[_Job] = []
         self._credit_seconds, self._credited = _BURST_SECONDS, monotonic()
+        self._behind = False
         self._sampled = 0
 
     async def answer(self, body: bytes) -> Answer:
@@ -49,6 +50,10 @@ class Scoring:
         while True:
             self._pending.append(job)
             await sleep(0)  # lets the other requests that have arrived join in
+            if job.waiting and self._behind:
+                await sleep(
+                    0
+                )  # or those read a moment later would wait out this long turn, and then their own
             if job.waiting:
                 self._run_turn()
             if job.answer:
@@ -60,6 +65,7 @@ class Scoring:
         """Past its budget of CPU time a turn draws on a credit for bursts, and then refuses the rest."""
         jobs, self._pending = self._pending, []
         self._service.pacer.last_request = perf_counter()
+        self._behind = False
         if len(jobs) == 1:
             self._run_batch(jobs)
             return
@@ -74,6 +80,7 @@ class Scoring:
                 self._run_batch(batch)
                 overrun = thread_time() - started - self._budget_seconds
         self._credit_seconds, self._credited = max(credit - max(overrun, 0), 0), now
+        self._behind = overrun > -self._budget_seconds / 2
 
     def _run_batch(self, jobs: list[_Job]) -> None:
         service, started = self._service, perf_counter()

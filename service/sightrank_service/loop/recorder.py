@@ -32,6 +32,7 @@ class Recorder:
         self._open_lock, self._write_lock = Lock(), RLock()
         self._segment, self._records, self._bytes = "", list[bytes](), 0
         self._waiting: deque[tuple[str, list[bytes]]] = deque()
+        self._segment_closed = Event()
         self._failing = False
 
     def record(self, query: Query, ranking: Ranking, model: str, change: int) -> str:
@@ -44,6 +45,7 @@ class Recorder:
             self._bytes += len(record)
             if self._bytes > _SEGMENT_BYTES:
                 self._close_segment()
+                self._segment_closed.set()
         return request_id
 
     def _close_segment(self) -> None:
@@ -55,8 +57,11 @@ class Recorder:
         self._records, self._bytes = [], 0
 
     def run(self, stop: Event) -> None:
-        while not stop.wait(_FLUSH_SECONDS):
+        """A full segment is written at once: several together would keep the CPU from requests for long."""
+        while not stop.is_set():
+            self._segment_closed.wait(_FLUSH_SECONDS)
             self.flush()
+            self._segment_closed.clear()
             try:
                 self._budget.enforce_if_due()
             except SightrankError as error:

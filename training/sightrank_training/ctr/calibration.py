@@ -42,9 +42,9 @@ def fit_calibration(logits: Array, slot_effects: Array, rows: Predictions) -> Ca
 
 
 def _corrections(centred: Array, logits: Array, rows: Predictions) -> list[float]:
-    """A logistic regression, each of whose terms is shrunk by its standard error over ads.
+    """A logistic regression, each of whose terms is shrunk by its standard error over ads, or users.
 
-    A few hundred held-out ads differ from the rest by chance, and to follow that would miscalibrate.
+    The held-out ads, or the newest users, differ from the rest by chance; to follow that would miscalibrate.
     """
     if min(rows.click.sum(), (~rows.click).sum()) < _MIN_CLICKS:
         return [0.0, 0.0, 0.0]
@@ -56,8 +56,13 @@ def _corrections(centred: Array, logits: Array, rows: Predictions) -> list[float
             inputs.T @ (inputs * (rows.weight * rates * (1 - rates))[:, None]) + 4 * np.eye(3)
         )
         terms += (inverse @ (scores.sum(0) - 4 * terms)).clip(-0.5, 0.5)
-    by_ad = np.stack([np.bincount(rows.ad, column) for column in scores.T], 1)
-    variance = np.maximum(np.diag(inverse @ by_ad.T @ by_ad @ inverse), np.diag(inverse))
+    variance = np.diag(inverse)
+    for cluster in (
+        rows.ad,
+        np.where(rows.user < 0, rows.user.max() + 1 + np.arange(len(scores)), rows.user),
+    ):
+        sums = np.stack([np.bincount(cluster, column) for column in scores.T], 1)
+        variance = np.maximum(variance, np.diag(inverse @ sums.T @ sums @ inverse))
     kept = terms * np.maximum(0, 1 - _NOISE_MARGIN**2 * variance / (terms**2 + 1e-12))
     return [max(float(kept[0]), -0.9), float(kept[1]), float(kept[2])]
 

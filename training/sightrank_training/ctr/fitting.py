@@ -59,7 +59,7 @@ def _largest_batch(rows: int) -> int:
 def _has_bfloat16(device: torch.device) -> bool:
     """Natively, which makes a large log's matrix products about three times quicker."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

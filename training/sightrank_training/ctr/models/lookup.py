@@ -24,7 +24,7 @@ def _is_training(table: Tensor) -> bool:
 
 
 class _Bags(torch.autograd.Function):
-    """A row's gradient is a bag too, of the sums that used it. That is several times quicker than torch's own."""
+    """A row's gradient is a bag too, of the sums that used it. Torch's own way is far slower."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, table: Tensor) -> Tensor:
