@@ -1,6 +1,5 @@
 """The other commands and routes, on small and large inputs."""
 
-import shutil
 import sys
 import time
 from functools import partial
@@ -16,7 +15,7 @@ from benchmarks.harness import (
     usage,
     wrk,
 )
-from benchmarks.workload import ADS, REQUEST_FIELDS, USERS, Deployment, bodies, write_tag_log
+from benchmarks.workload import ADS, REQUEST_FIELDS, USERS, bodies, write_tag_log
 from sightrank.api import Candidate, Event
 from sightrank.client import Client
 
@@ -61,10 +60,8 @@ def _files(workloads):
 
 
 def _loop(workloads):
-    source = workloads.deployment("default")
-    deployment, log = Deployment(workloads.folder / "loop", source.key), workloads.folder / "loop" / "log"
-    shutil.rmtree(deployment.folder, ignore_errors=True)
-    shutil.copytree(source.folder, deployment.folder, ignore=shutil.ignore_patterns("requests"))
+    deployment = workloads.deployment("default").copy("loop")
+    log = deployment.folder / "log"
     features = {name: [f"t{tag}" for tag in range(10)] for name in REQUEST_FIELDS}
     with sightrank(deployment) as server, Client(server.url, deployment.key) as client, pinned(DRIVER_CORE):
         for size in (10, 500):

@@ -90,7 +90,7 @@ class Throughput(NamedTuple):
     p99_ms: float
 
 
-def wrk(port, requests, connections=8, seconds=2):
+def wrk(port, requests, connections=8, seconds=1):
     """Each connection sends its next request as soon as it has an answer. Any error stops the benchmark."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "rotate.lua").write_text(_SCRIPT)

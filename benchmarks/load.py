@@ -8,10 +8,10 @@ from statistics import median
 
 from benchmarks.arrivals import at_rate
 from benchmarks.harness import DRIVER_CORE, http_requests, interleaved, memory, pinned, sightrank, wrk
-from benchmarks.workload import KINDS, Deployment, bodies
+from benchmarks.workload import KINDS, Deployment, bodies, write_ads, write_tag_log
 from tests.support.processes import run
 
-SWAPS = 50
+SWAPS, SWAPPED_ADS = 50, 10_000
 
 
 def measure(workloads):
@@ -43,25 +43,21 @@ def _steady(server, requests, rate):
 
 def _overloaded(server, requests, rate):
     before = memory(server.process.pid)["VmRSS"]
-    result = at_rate(server.port, requests, rate, 30, connections=900)
+    result = at_rate(server.port, requests, rate, 25, connections=900)
     growth = (memory(server.process.pid)["VmRSS"] - before) / 1e6
     latencies = f"p99 {result.p99():.0f} ms accepted and {result.p99(503):.0f} ms refused"
     return f"{rate:,.0f}/s, {result.counts}, {latencies}, memory {growth:+.0f} MB"
 
 
 def _swaps(workloads):
-    source = workloads.deployment("default")
-    deployment = Deployment(workloads.folder / "swaps", source.key)
-    shutil.rmtree(deployment.folder, ignore_errors=True)
-    shutil.copytree(source.folder, deployment.folder, ignore=shutil.ignore_patterns("requests"))
-    run(
-        deployment.folder,
-        "train",
-        workloads.tag_spec(),
-        "--set=train.epochs=1",
-        "--set=train.batch_size=4096",
-    )
-    requests = http_requests(deployment.key, bodies(100))
+    folder, ads = workloads.folder / "swaps", workloads.file("few-ads.csv", write_ads, 0, SWAPPED_ADS)
+    shutil.rmtree(folder, ignore_errors=True)
+    log = workloads.file("few-tags.csv", write_tag_log, SWAPPED_ADS)
+    for seed in (0, 1):
+        settings = [f"data.ads={ads}", f"data.log={log}", "train.epochs=1", f"train.seed={seed}"]
+        run(folder, "train", workloads.tag_spec(), *(f"--set={setting}" for setting in settings))
+    deployment = Deployment.of(folder)
+    requests = http_requests(deployment.key, bodies(100, SWAPPED_ADS))
     with sightrank(deployment) as server:
         rate = 0.3 * wrk(server.port, requests).per_second
         calm = at_rate(server.port, requests, rate, 10)

@@ -1,6 +1,5 @@
 """A million ads against a hundred thousand."""
 
-import shutil
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -16,7 +15,7 @@ from benchmarks.harness import (
     sightrank,
     wrk,
 )
-from benchmarks.workload import ADS, KINDS, Deployment, bodies, write_ads
+from benchmarks.workload import ADS, KINDS, bodies, write_ads
 from sightrank.model_card import EMBEDDINGS, model_card
 from sightrank.storage.ads import Ad
 from sightrank_service.scoring.model import Model
@@ -29,9 +28,7 @@ def measure(workloads):
     more = workloads.file("more-ads.csv", write_ads, ADS, MILLION - ADS)
     for kind in KINDS:
         small = workloads.deployment(kind)
-        large = Deployment(workloads.folder / "million", small.key)
-        shutil.rmtree(large.folder, ignore_errors=True)
-        shutil.copytree(small.folder, large.folder, ignore=shutil.ignore_patterns("requests"))
+        large = small.copy("million")
         yield (
             f"{kind}: ads import, 900,000",
             f"{(MILLION - ADS) / command(large.folder, 'ads', 'import', more).seconds:,.0f} ads/s",

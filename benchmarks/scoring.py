@@ -55,7 +55,11 @@ def _compare(title, ports, key, sent, kind, folder):
     for name, theirs in rates.items():
         yield f"{title}: {name}", f"{theirs.per_second:,.0f}/s; ours is {ours / theirs.per_second:.2f}×"
     alone = interleaved(
-        {name: partial(wrk, port, requests, 1, 1) for name, port in ports.items() if "written" not in name}
+        {
+            name: partial(wrk, port, requests, connections=1)
+            for name, port in ports.items()
+            if "written" not in name
+        }
     )
     for name, latency in alone.items():
         yield (

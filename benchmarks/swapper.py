@@ -12,7 +12,7 @@ from benchmarks.workload import Deployment
 from tests.support.processes import eventually
 
 folder, url, pid, swaps = sys.argv[1:]
-workspace, seconds, sizes = Deployment(Path(folder), "").workspace(), [], []
+workspace, seconds, sizes = Deployment.of(Path(folder)).workspace(), [], []
 with httpx.Client(trust_env=False) as http:
     for _ in range(int(swaps)):
         # Both models have the same ads, so only the switch itself is needed.

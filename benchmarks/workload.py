@@ -1,6 +1,7 @@
 """Seeded, simulated data, and the models trained on it."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -112,8 +113,17 @@ class Deployment:
     folder: Path
     key: str
 
+    @classmethod
+    def of(cls, folder):
+        return cls(folder, Workspace(Settings(workspace=folder)).keys.create("admin")[1])
+
     def workspace(self):
         return Workspace(Settings(workspace=self.folder))
+
+    def copy(self, name):
+        shutil.rmtree(folder := self.folder.with_name(name), ignore_errors=True)
+        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns("requests", "peers"))
+        return Deployment(folder, self.key)
 
 
 class Workloads:
@@ -152,4 +162,4 @@ class Workloads:
                 spec = self.tag_spec() if name in KINDS else self.categorical_spec(1)
                 settings = [*KINDS.get(name, []), "train.epochs=1", "train.batch_size=4096"]
                 run(folder, "train", spec, *(f"--set={setting}" for setting in settings))
-        return Deployment(folder, Deployment(folder, "").workspace().keys.create("admin")[1])
+        return Deployment.of(folder)
