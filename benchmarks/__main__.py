@@ -1,4 +1,4 @@
-"""Runs the speed benchmarks: all of them, or those named. They need Linux, two idle cores and `wrk`."""
+"""Runs the speed benchmarks: all of them, or those named. They need Linux, two idle cores, wrk and Redis."""
 
 import argparse
 import importlib

@@ -3,13 +3,14 @@
 import shutil
 import subprocess
 import sys
+import time
 from functools import partial
 from statistics import median
 
 from benchmarks.arrivals import at_rate
 from benchmarks.harness import DRIVER_CORE, http_requests, interleaved, memory, pinned, sightrank, wrk
 from benchmarks.workload import KINDS, Deployment, bodies, write_ads, write_tag_log
-from tests.support.processes import run
+from tests.support.processes import RedisServer, run
 
 SWAPS, SWAPPED_ADS = 50, 10_000
 
@@ -34,6 +35,29 @@ def measure(workloads):
                 if size == 500:
                     yield f"{title}: twice capacity", _overloaded(server, requests, 2 * capacity)
     yield from _swaps(workloads)
+    yield from _propagation(workloads)
+
+
+def _propagation(workloads):
+    deployment, redis = workloads.deployment("pictures").copy("propagation"), RedisServer(workloads.folder)
+    try:
+        for title, settings in (("with Redis", {"redis_url": redis.url}), ("without", {})):
+            with sightrank(deployment, **settings) as first, sightrank(deployment, **settings) as second:
+                delays = [_delay(first, second, f"{title}{number}") for number in range(20)]
+            yield (
+                f"a change reaches another server, {title}",
+                f"median {median(delays):.0f} ms, at most {max(delays):.0f} ms",
+            )
+    finally:
+        redis.kill()
+
+
+def _delay(first, second, ad_id):
+    first.upload(ad_id).raise_for_status()
+    started = time.perf_counter()
+    while second.score([ad_id])["unknown_ads"]:
+        assert time.perf_counter() - started < 10
+    return 1e3 * (time.perf_counter() - started)
 
 
 def _steady(server, requests, rate):
