@@ -8,7 +8,7 @@ demo: .venv/train.installed
 	$(BIN)/sightrank demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check

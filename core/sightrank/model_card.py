@@ -32,6 +32,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     daily_rows: float
     since: float | None
     until: float | None
+    set_aside: int = 0
+    """How many of the last rows at exactly `until` it has not seen, where a log's times are coarse."""
     parent: str | None = None
     refusals: list[str] = []
     broken_span: tuple[float, float] | None = None
@@ -70,7 +72,11 @@ class ModelCard:
     ) -> dict[str, Vocabulary]:
         inputs = self.spec.inputs
         found = {
-            name: Vocabulary(self.details.unknown_rows[name], inputs[name].type != "category")
+            name: Vocabulary(
+                self.details.unknown_rows[name],
+                inputs[name].type != "category",
+                name not in self.spec.features,
+            )
             for name in names
         }
         read_vocabularies(bundle.path(VOCABULARIES), found, pause)

@@ -19,7 +19,7 @@ from sightrank_export.ctr import export_model
 from sightrank_export.materials import Materials, codebook_for, gathered, read_ads
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.data.selection import Selection
-from sightrank_training.ctr.gate import Gate, daily_rows
+from sightrank_training.ctr.gate import Gate, daily_rows, last_real_time
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.trainer import Trainer, Trial
 from sightrank_training.distributed import from_first, process_group, rank
@@ -54,7 +54,8 @@ def release(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -
             rows=rows.summary.rows,
             daily_rows=daily_rows((gate.fresh if gate else rows).summary, has_time),
             since=gate.since if gate else None,
-            until=(gate.until if gate else rows.summary.last_time) if has_time else None,
+            until=(gate.until if gate else last_real_time(rows.summary)) if has_time else None,
+            set_aside=gate.set_aside if gate else 0,
             parent=live.id if live else None,
             refusals=gate.refusals(learner, batcher) if gate else [],
             broken_span=gate.broken_span if gate else None,

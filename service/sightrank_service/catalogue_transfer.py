@@ -34,7 +34,11 @@ def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> I
     read = {*spec.names("ad"), spec.data.image}
     file = CatalogueFile(workspace, spec, location, required=[column for column in columns if column in read])
     stored = total = 0
-    for ads in file.read():
+    for rows in file.read():
+        before = workspace.ads.find(ad.ad_id for ad in rows)
+        ads = [
+            _with_what_the_file_lacks(ad, before.get(ad.ad_id), file.columns, spec.data.image) for ad in rows
+        ]
         while True:
             models = workspace.deployments.current().models
             for card in model_cards(workspace, models):
@@ -46,6 +50,14 @@ def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> I
                 continue
         total += len(ads)
     return Imported(stored, total - stored, file.table.bad_rows, file.table.faults())
+
+
+def _with_what_the_file_lacks(ad: Ad, stored: Ad | None, columns: list[str], image: str | None) -> Ad:
+    """A file says nothing of the columns that it does not have, such as a picture that was uploaded."""
+    if stored is None:
+        return ad
+    kept = {name: value for name, value in stored.features.items() if name not in columns}
+    return Ad(ad.ad_id, ad.features | kept, ad.image_sha256 if image in columns else stored.image_sha256)
 
 
 def export_ads(workspace: Workspace, out: Path) -> int:

@@ -93,6 +93,18 @@ def test_import_finishes_the_good_rows_names_the_bad_and_resumes(shop, tmp_path)
     }
 
 
+def test_import_keeps_what_its_file_has_no_column_for(shop, tmp_path):
+    row = {name: "" for name in read_rows(shop.spec.parent / "ads.csv")[0] if name != "description"}
+    run(
+        shop.folder,
+        "ads",
+        "import",
+        write_rows(tmp_path / "ads.csv", [row | {"ad_id": "ad1", "topic": "food"}]),
+    )
+    expected = {"topic": "food", "description": shop_world().ads[1].description}
+    assert shop.workspace().ads.get("ad1", None).features == expected
+
+
 def test_an_export_is_safe_in_a_spreadsheet_and_imports_as_it_was(trained_shop, shop, serve, tmp_path):
     features = {"title": '=HYPERLINK("x")', "labels": ["@a", "b"], "price": -2.5, "description": "two\nlines"}
     record = serve(shop).upload("+id", shop_world().add_ad().picture(), features).json()

@@ -10,6 +10,8 @@ from sightrank.features.columns import encode_columns
 from sightrank.features.feature_map import FeatureMap
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies, write_vocabularies
 from sightrank.spec import Spec
+from sightrank.storage.ads import Ad
+from sightrank.tables.logs import sightings
 
 TOKENS = ["a", "b", "7", "007", "東", "true"]
 TYPES = {"kind": "category", "size": "number", "tags": "tags", "text": "words", "seen": "ads"}
@@ -52,7 +54,8 @@ def test_a_list_keeps_its_last_items():
 
 
 @pytest.mark.parametrize(
-    ("value", "row"), [(7, 13), (7.0, 13), (" 7", 13), ("007", 14), (True, 16), (None, 10)]
+    ("value", "row"),
+    [(7, 13), (7.0, 13), (" 7", 13), ("007", 14), ("7.0", 13), (True, 16), ("True", 16), (None, 10)],
 )
 def test_a_value_means_the_same_in_any_json_type(value, row):
     assert encoded(kind=value)["request_categories"] == [row]
@@ -112,6 +115,20 @@ def test_a_column_and_a_lone_request_give_the_same_numbers(rows):
     for index, row in enumerate(rows):
         for name, alone in feature_map().encode("request", [row], locate).items():
             np.testing.assert_equal(without_padding(in_bulk[name][index]), without_padding(alone[0]))
+
+
+def test_an_id_stays_as_it_was_typed():
+    ids = Vocabulary(1, is_list=False, is_id=True)
+    ids.extend(["7", "true"])
+    assert ids.rows_of([7, "7.0", "True"]) == [2, 1, 1]
+
+
+@pytest.mark.parametrize(("ads", "features"), [(None, {}), ("ads.csv", {"promo": "sale"})])
+def test_a_blank_cell_falls_back_on_a_file_of_ads_and_on_nothing_else(ads, features):
+    data = {"log": "log.csv", "label": "click", "ad_id": "ad", "ads": ads}
+    spec = Spec(data=data, features={"promo": {"side": "ad", "type": "category"}})
+    [sighting], _ = sightings(spec, pa.record_batch({"ad": ["a"], "promo": pa.array([None], pa.string())}))
+    assert sighting.over(Ad("a", {"promo": "sale"})).features == features
 
 
 def test_vocabularies_come_back_as_they_were_saved(tmp_path):

@@ -1,4 +1,5 @@
 import shutil
+import time
 from copy import deepcopy
 from dataclasses import replace
 
@@ -9,11 +10,13 @@ from msgspec.structs import replace as changed
 
 from sightrank.errors import Conflict, Invalid
 from sightrank.model_card import model_card
+from sightrank.promotion import promote
 from sightrank.settings import Settings
 from sightrank.workspace import Workspace
 from sightrank_export.release import release
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.gate import Gate
+from sightrank_training.ctr.data.selection import Summary
+from sightrank_training.ctr.gate import Gate, last_real_time
 from sightrank_training.ctr.learner import Learner
 from tests.support.simulation import (
     QUICK,
@@ -160,3 +163,20 @@ def test_a_day_without_clicks_is_refused_and_left_out_of_the_next(first, refusal
 def test_the_gate_refuses_a_log_with_nothing_new(refusals):
     with pytest.raises(Conflict, match="only 0 rows are newer"):
         refusals(impressions(500))
+
+
+def test_rows_set_aside_from_a_log_of_whole_days_are_taken_up_next_time(first, tmp_path):
+    workspace = Workspace(Settings(workspace=shutil.copytree(first.folder, tmp_path / "workspace")))
+    days = [impressions(2_000, seed=day, day=day) for day in (4, 5)]
+    days = [day | {"time": np.full(2_000, day["time"][1])} for day in days]
+    rows = []
+    for log in (days[0], joined(*days)):
+        model = release(workspace, spec_for(tmp_path, log), warm_start=True, promote=False).model
+        promote(workspace, model)
+        rows.append(model_card(workspace).details.training.rows)
+    assert rows == pytest.approx([1_800, 0.9 * 2_200], abs=2)
+
+
+def test_a_stray_row_from_the_future_does_not_count_as_the_newest():
+    times = np.r_[np.linspace(1e9, 1.1e9, 999), 4e9]
+    assert last_real_time(Summary(1_000, 0, 0, 1e9, 4e9, times, {"time": times})) <= time.time()

@@ -60,6 +60,10 @@ def test_any_id_is_only_text(server, ad_id):
     assert server.http.delete(f"/v1/ads/{quote(ad_id, safe='')}").json() == {"deleted": ad_id}
 
 
+def test_an_id_that_a_log_would_read_as_another_is_refused(server):
+    assert server.upload("ad1%20").status_code == 422
+
+
 FORM = {"content-type": "multipart/form-data; boundary=b"}
 
 

@@ -68,7 +68,10 @@ def test_only_shown_ads_become_rows_whatever_the_order_repeats_and_host(shop, se
 
 def test_rows_hold_the_ad_as_it_was_served(shop, serve, tmp_path):
     server, world, answers = serve(shop), shop_world(), []
-    body = {"user_id": 7, "features": {"age": "23", "interests": "new|fast", "query": "Cheap 東京"}}
+    body = {
+        "user_id": 7,
+        "features": {"age": "23", "interests": "new|fast", "query": "Cheap 東京", "device": 2**100},
+    }
     body["candidates"] = [
         {"ad_id": "mine", "bid": 5, "bid_type": "cpm", "features": {"match": 0.5, "slot": "top"}}
     ]
@@ -107,7 +110,14 @@ def test_built_rows_outlive_their_events_but_not_their_user(shop, serve, tmp_pat
 
 def test_a_batch_with_a_bad_event_stores_none(server, shared_shop):
     good = {"type": "click", "request_id": "2001010100-x", "ad_id": "a"}
-    for bad in ({"type": "view"}, {"time": "yesterday"}, {"charge": -1}, {"ad_id": "a\0"}):
+    for bad in (
+        {"type": "view"},
+        {"time": "yesterday"},
+        {"time": 0},
+        {"charge": -1},
+        {"ad_id": " "},
+        {"ad_id": "a\0"},
+    ):
         response = server.http.post("/v1/events", json={"events": [good, good | bad]})
         assert (response.status_code, response.json()["field"][:9]) == (422, "events[1]")
     assert list(shared_shop.workspace().events.of_hour("2001010100")) == []

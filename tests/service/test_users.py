@@ -37,13 +37,19 @@ def test_a_profile_fills_in_what_a_request_leaves_out_until_it_is_deleted(server
 
 
 def test_each_click_joins_the_users_history_once(server):
-    server.http.put("/v1/users/u1", json={"features": {"clicked_ads": ["ad1", "ad2", "ad3", "ad4"]}})
+    server.http.put("/v1/users/u1", json={"features": {"clicked_ads": "ad1|ad2|ad3|ad4"}})
     server.pctr("ad9")
     click(server, "ad5", user_id="u1")
     click(server, "ad6")
     history = ["ad2", "ad3", "ad4", "ad5", "ad6"]
     assert server.http.get("/v1/users/u1").json()["features"] == {"clicked_ads": history}
     assert server.pctr("ad9") == server.pctr("ad9", features={"clicked_ads": history})
+
+
+def test_a_stored_value_of_another_models_type_counts_as_missing(shop, serve):
+    shop.workspace().users.put("u1", {"age": ["young"], "device": "phone"})
+    server = serve(shop, profile_deadline_ms=5_000)
+    assert server.pctr("ad2") == server.pctr("ad2", features={"age": None, "device": "phone"})
 
 
 def test_a_response_scored_without_its_profile_says_so(shop, serve):

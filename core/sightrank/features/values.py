@@ -26,6 +26,13 @@ def token(value: object) -> str:
     raise ValueError("expected text or a number")
 
 
+def folded(token: str) -> str:
+    """Files spell `true` as `True`, and `7` as `7.0`. An ID is never folded: it stays as it was typed."""
+    if token in ("True", "TRUE", "False", "FALSE"):
+        return token.lower()
+    return token[:-2] if token.endswith(".0") and token[:-2].removeprefix("-").isdecimal() else token
+
+
 def text(value: object) -> str:
     if len(result := token(value)) > MAX_TEXT_LENGTH:
         raise ValueError(f"text may have at most {MAX_TEXT_LENGTH} characters")

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from sightrank.features.values import token
+from sightrank.features.values import folded, token
 
 PADDING = 0
 _TOKENS_PER_LINE = 1_000
@@ -18,10 +18,11 @@ class Vocabulary:
     In a list an empty token is padding; a missing category is a token like any other.
     """
 
-    def __init__(self, unknown: int, is_list: bool) -> None:
+    def __init__(self, unknown: int, is_list: bool, is_id: bool = False) -> None:
         self.unknown = unknown
         self.rows: dict[str, int] = {}
         self.is_list = is_list
+        self._is_id = is_id
 
     def __len__(self) -> int:
         return len(self.rows) + 1
@@ -38,6 +39,7 @@ class Vocabulary:
             raise ValueError("expected text or a number") from None
 
     def _row_of(self, token: str) -> int:
+        token = token if self._is_id else folded(token)
         return PADDING if self.is_list and not token else self.rows.get(token) or self._unseen(token)
 
     def _unseen(self, token: str) -> int:
@@ -47,8 +49,8 @@ class Vocabulary:
 class GrowingVocabulary(Vocabulary):
     """Gives each unseen token a provisional row, so that training reads a log only once."""
 
-    def __init__(self, numbers: Iterator[int], is_list: bool) -> None:
-        super().__init__(next(numbers), is_list)
+    def __init__(self, numbers: Iterator[int], is_list: bool, is_id: bool) -> None:
+        super().__init__(next(numbers), is_list, is_id)
         self._numbers = numbers
 
     def _unseen(self, token: str) -> int:

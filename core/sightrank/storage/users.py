@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from sightrank.features.feature_map import lenient
 from sightrank.storage import schema
 from sightrank.storage.cache import Cache
 from sightrank.storage.database import Database, batched
@@ -74,7 +75,7 @@ class Users:
         }
         for sha256, ad_id in hashed:
             for name, length in lengths.items() if sha256 in profiles else ():
-                history = profiles[sha256].get(name)
+                history = lenient("ads", profiles[sha256].get(name))
                 profiles[sha256][name] = [*(history if isinstance(history, list) else []), ad_id][-length:]
         rows = [
             {"sha256": sha256, "features": msgspec.json.encode(features).decode(), "change": change}

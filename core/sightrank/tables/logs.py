@@ -72,7 +72,9 @@ def sightings(spec: Spec, batch: pa.RecordBatch) -> tuple[list[Sighting], Array]
         codes = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
         _, firsts, versions = np.unique(versions * len(batch) + codes, return_index=True, return_inverse=True)
     rows = batch.select(carried).take(firsts).to_pylist()
-    said = ({name: value for name, value in row.items() if value is not None} for row in rows)
+    # With no file of ads to fall back on, a null can only mean "none".
+    blank = {} if spec.data.ads else {name: "" for name in carried if name != IMAGE_HASH}
+    said = (blank | {name: value for name, value in row.items() if value is not None} for row in rows)
     return [*map(Sighting, (ad_ids[place] for place in places[firsts]), said)], versions
 
 

@@ -30,8 +30,10 @@ def path_id(escaped: str, field: str) -> str:
         value = unquote(escaped, errors="strict")
     except UnicodeDecodeError:
         raise Invalid(f"{field} is not UTF-8", field) from None
-    if len(value) > MAX_ID_LENGTH or "\0" in value or not value.strip():
-        raise Invalid(f"{field} needs 1 to {MAX_ID_LENGTH} characters, and no NUL", field)
+    if len(value) > MAX_ID_LENGTH or "\0" in value or value != value.strip():
+        raise Invalid(
+            f"{field} may have {MAX_ID_LENGTH} characters, no NUL, and no space at either end", field
+        )
     return value
 
 

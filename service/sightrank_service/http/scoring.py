@@ -10,6 +10,7 @@ import structlog
 
 from sightrank.api import ScoreRequest, ScoreResponse
 from sightrank.errors import SightrankError, Unavailable
+from sightrank.features.feature_map import lenient
 from sightrank_service.http.wire import Answer, decode, problem
 from sightrank_service.scoring.query import Query, parse
 from sightrank_service.scoring.scorer import SMALL_REQUEST, Ranking, Scorer
@@ -150,7 +151,10 @@ class Scoring:
             return
         self._instruments.profiles.add(1, "absent" if profile is None else "found")
         self._time_stage("profile", perf_counter() - started)
-        job.query.features = (profile or {}) | job.query.features
+        # It may have been stored when a feature had another type, which is not this caller's fault.
+        declared = service.fleet.choose(job.query.user_id).model.card.spec.features
+        stored = {n: lenient(declared[n].type, v) if n in declared else v for n, v in (profile or {}).items()}
+        job.query.features = stored | job.query.features
 
 
 def _batches(jobs: list[_Job]) -> Iterator[list[_Job]]:

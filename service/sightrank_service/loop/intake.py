@@ -22,9 +22,11 @@ def showings(events: Sequence[Event]) -> list[Showing]:
     now, found = time.time(), []
     for index, event in enumerate(events):
         ids = (event.request_id, str(event.ad_id))
-        if "\0" in ids[0] or "\0" in ids[1]:
-            raise Invalid("an ID may not hold a NUL character", f"events[{index}]")
+        if "\0" in ids[0] or "\0" in ids[1] or not ids[1].strip():
+            raise Invalid("an ID may not be blank, or hold a NUL character", f"events[{index}]")
         moment = now if event.time is None else _seconds(event.time, f"events[{index}].time")
+        if moment <= 0:
+            raise Invalid("this time is unset; send a real one, or leave it out", f"events[{index}].time")
         if event.type == "click":
             found.append(Showing(*ids, None, moment, event.position, None, event.charge))
         else:

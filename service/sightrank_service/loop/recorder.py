@@ -4,12 +4,11 @@ import time
 from collections import deque
 from threading import Event, Lock, RLock
 
-import msgspec
 import structlog
 
 from sightrank.errors import SightrankError
 from sightrank.workspace import Workspace
-from sightrank_service.loop.recordings import Recording, new_segment, pack, segment_key
+from sightrank_service.loop.recordings import Recording, encode_recording, new_segment, pack, segment_key
 from sightrank_service.loop.retention import RecordingBudget
 from sightrank_service.metrics import Counter
 from sightrank_service.scoring.query import Query
@@ -28,7 +27,6 @@ class Recorder:
         self._enabled = workspace.settings.record
         self._budget = RecordingBudget(workspace)
         self._lost = lost
-        self._encode = msgspec.msgpack.Encoder().encode
         self._open_lock, self._write_lock = Lock(), RLock()
         self._segment, self._records, self._bytes = "", list[bytes](), 0
         self._waiting: deque[tuple[str, list[bytes]]] = deque()
@@ -36,7 +34,7 @@ class Recorder:
         self._failing = False
 
     def record(self, query: Query, ranking: Ranking, model: str, change: int) -> str:
-        record = self._encode(_recording(query, ranking, model, change)) if self._enabled else b""
+        record = encode_recording(_recording(query, ranking, model, change)) if self._enabled else b""
         with self._open_lock:
             if not self._records:
                 self._segment = new_segment()

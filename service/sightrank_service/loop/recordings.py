@@ -21,6 +21,7 @@ FOLDER = "requests"
 HOUR_FORMAT = "%Y%m%d%H"
 
 _HEADER = b"sightrank requests 1\n"
+_encode = msgspec.msgpack.Encoder().encode
 _REQUEST_ID = re.compile(r"([0-9]{14}[0-9a-f]{12})-([0-9]{1,7})")
 
 
@@ -45,6 +46,22 @@ def new_segment() -> str:
 
 def segment_key(segment: str) -> str:
     return f"{FOLDER}/{segment[:HOUR_DIGITS]}/{segment}"
+
+
+def encode_recording(recording: Recording) -> bytes:
+    try:
+        return _encode(recording)
+    except OverflowError:
+        return _encode(_with_long_numbers_as_text(msgspec.structs.astuple(recording)))
+
+
+def _with_long_numbers_as_text(value: Any) -> Any:
+    """MessagePack's integers have 64 bits, and JSON's any number. Their text is the same token."""
+    if isinstance(value, dict):
+        return {name: _with_long_numbers_as_text(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_with_long_numbers_as_text, value)]
+    return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
 
 
 def pack(records: Sequence[bytes]) -> bytes:

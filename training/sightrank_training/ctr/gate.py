@@ -1,6 +1,7 @@
 """The daily retraining's guard: which rows are new, and whether the model made from them may go live."""
 
 import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,6 +26,20 @@ def daily_rows(summary: Summary, has_time: bool) -> float:
     return summary.rows / max((summary.last_time - summary.first_time) / _DAY if has_time else 1, 1)
 
 
+def last_real_time(summary: Summary) -> float:
+    """A few rows dated in the future must not make every later row look old."""
+    now = time.time()
+    return now if np.quantile(summary.sample["time"], 0.99) <= now < summary.last_time else summary.last_time
+
+
+def _unseen(rows: Selection, since: float, set_aside: int) -> Selection:
+    tied = [block["order"] for block in rows.where(lambda block: block["time"] == since)] if set_aside else []
+    first = np.concatenate(tied)[-set_aside:][0] if tied else math.inf
+    return rows.where(
+        lambda block: (block["time"] > since) | (block["time"] == since) & (block["order"] >= first)
+    )
+
+
 class Gate:
     """Sets the newest rows aside. They are newer than `until`, so the next retraining takes them up."""
 
@@ -39,7 +54,7 @@ class Gate:
         self._live, self._learner, self._batcher = live, learner, batcher
         self._has_time = rows.dataset.spec.data.time is not None
         self.since = since = live.details.training.until if self._has_time else None
-        self.fresh = rows if since is None else rows.where(lambda block: block["time"] > since)
+        self.fresh = rows if since is None else _unseen(rows, since, live.details.training.set_aside)
         for span in sorted({span for card in refused if (span := card.details.training.broken_span)}):
             self._leave_out_if_still_broken(*span)
         if (count := self.fresh.summary.rows) < MIN_ROWS:
@@ -48,6 +63,7 @@ class Gate:
             )
         is_newest, self.until = self.fresh.newest(min(_SET_ASIDE, _MAX_SET_ASIDE_ROWS / count))
         self.training, self._newest = self.fresh.without(is_newest), self.fresh.where(is_newest)
+        self.set_aside = self._newest.where(lambda block: block["time"] == self.until).summary.rows
         self._click_rate_fault = self._click_rate(self.fresh)
 
     def _leave_out_if_still_broken(self, first: float, last: float) -> None:

@@ -27,7 +27,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.database import batched
 from sightrank.storage.encodings import Encodings, content_hash
 from sightrank.tables.cells import Kind
-from sightrank.tables.logs import POSITION, Sighting, log_kinds, sampling_rate, sightings
+from sightrank.tables.logs import IMAGE_HASH, POSITION, Sighting, log_kinds, sampling_rate, sightings
 from sightrank.tables.table import Table
 
 POSITIONS = 64
@@ -42,7 +42,7 @@ class Dataset:
         self._folder = folder
         numbers = count(1)
         self.vocabularies: dict[str, Vocabulary] = {
-            name: GrowingVocabulary(numbers, feature.type != "category")
+            name: GrowingVocabulary(numbers, feature.type != "category", is_id=name not in spec.features)
             for name, feature in spec.inputs.items()
             if feature.type in TOKEN_TYPES
         }
@@ -126,8 +126,10 @@ class Dataset:
         """Each ad as the log last described it: the catalogue, where there is no file of ads."""
         ads: dict[str, Ad] = {}
         for place in np.argsort(self._last_seen, kind="stable").tolist():
-            if self._last_seen[place] > -math.inf:
-                ad_id = (sighting := self._sightings[place]).ad_id
+            ad_id, said = sighting = self._sightings[place]
+            # An ad that was served before its upload must leave its ID free for its advertiser.
+            awaits_upload = IMAGE_HASH in said and not said[IMAGE_HASH] and ad_id not in stored
+            if self._last_seen[place] > -math.inf and not awaits_upload:
                 before = ads.get(ad_id) or stored.get(ad_id) or Ad(ad_id)
                 ads[ad_id] = sighting.over(Ad(ad_id, before.features, before.image_sha256))
         return list(ads.values())
