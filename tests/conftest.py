@@ -14,7 +14,9 @@ from tests.support.stores import S3, Postgres, Site
 REAL_DATA = os.environ.get("SIGHTRANK_TEST_DATA")
 
 # Tests must never reach a developer's own database, bucket or Redis.
-for name in [name for name in os.environ if name.startswith(("SIGHTRANK_", "AWS_"))]:
+for name in {name for name in os.environ if name.startswith(("SIGHTRANK_", "AWS_"))} - {
+    "SIGHTRANK_TEST_DATA"
+}:
     del os.environ[name]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)

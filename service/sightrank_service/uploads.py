@@ -89,7 +89,7 @@ class Uploads:
         self._workspace = workspace
         self._follower = follower
         # Threads of its own, so that a hung file store holds up no other write.
-        stores = Pool("the upload", 8, MAX_CONCURRENT_UPLOADS, healthy=lambda: follower.database_answers)
+        stores = Pool("the store", 8, MAX_CONCURRENT_UPLOADS, healthy=lambda: follower.database_answers)
         self._in_stores = partial(stores.run, timeout_seconds=workspace.settings.write_timeout_seconds)
         self._encoding = Pool(
             "encoding", min(4 * usable_cores(), MAX_CONCURRENT_UPLOADS), MAX_CONCURRENT_UPLOADS

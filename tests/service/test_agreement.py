@@ -43,6 +43,9 @@ def test_torch_predict_and_http_agree(shop, serve, tmp_path, which):
 
     promote(shop.workspace(), model)
     server = serve(shop, "--role", "score", PYTHONHASHSEED=2)
+    for count in (3, 16, 203):
+        strangers = [f"stranger{number}" for number in range(count)]
+        assert [result["ad_id"] for result in server.score(strangers)["results"]] == strangers
     for padding in (0, 40):  # small requests and large ones take different graphs
         served = []
         for row in rows:

@@ -52,9 +52,8 @@ class Scoring:
             self._pending.append(job)
             await sleep(0)  # lets the other requests that have arrived join in
             if job.waiting and self._behind:
-                await sleep(
-                    0
-                )  # or those read a moment later would wait out this long turn, and then their own
+                # Or those read a moment later would wait out this long turn, and then their own.
+                await sleep(0)
             if job.waiting:
                 self._run_turn()
             if job.answer:

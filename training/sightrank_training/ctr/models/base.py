@@ -35,8 +35,17 @@ class CtrModel(nn.Module, ABC):
 
     def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
         """Logits, [N]. The request's tensors have one row for each candidate, or one for all."""
-        vector, ad_vectors = request["vector"], ads["ad_vector"]
-        return (ad_vectors @ vector.T).flatten() if is_single(vector) else (vector * ad_vectors).sum(1)
+        return self.dot(request["vector"], ads["ad_vector"])
+
+    def dot(self, vectors: Tensor, others: Tensor) -> Tensor:
+        """Row by row, or one row with all.
+
+        Serving sums in double precision. In single, the rounding depends on a row's place in memory, so
+        two equal ads would not tie.
+        """
+        if not self.training:
+            vectors, others = vectors.double(), others.double()
+        return ((others @ vectors.T).flatten() if is_single(vectors) else (vectors * others).sum(1)).float()
 
     def first_stage(self) -> "CtrModel | None":
         """A model that pre-trains this one's embeddings."""

@@ -17,4 +17,4 @@ class DotProduct(CtrModel):
             return logits
         # The candidate's own bias, and its product with both other sides.
         others = ads["ad_vector"][:, :-1] + nn.functional.pad(request["vector"][:, 1:-1], (1, 0))
-        return logits + (candidates.sum(1) * others).sum(1)
+        return logits + self.dot(candidates.sum(1), others)
