@@ -29,7 +29,7 @@ def measure(workloads):
     def described(used):
         return f"{used.seconds:.1f} s, {used.peak_bytes / 1e6:,.0f} MB"
 
-    one = interleaved({which: partial(epoch, which, 1) for which in ("ours", "usual")})
+    one = interleaved({which: partial(epoch, which, 1) for which in ("ours", "usual")}, rounds=2)
     yield "wide_deep, CSV to one epoch of a million rows", described(one["ours"])
     yield (
         "the usual recipe",
