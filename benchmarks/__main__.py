@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.workload import Workloads
-from sightrank_cli.output import table
 
 NAMES = ["scoring", "load", "scale", "upload", "training", "commands"]
 
@@ -30,5 +29,6 @@ print(f"{cpu.partition(': ')[2]}, {os.cpu_count()} cores, Python {platform.pytho
 with tempfile.TemporaryDirectory(prefix="sightrank-bench-") as scratch:
     workloads = Workloads(arguments.keep or Path(scratch))
     for name in arguments.names or NAMES:
-        rows = list(importlib.import_module(f"benchmarks.{name}").measure(workloads))
-        print(f"\n{table((name, 'measured'), rows)}", flush=True)
+        print(f"\n{name}")
+        for title, figure in importlib.import_module(f"benchmarks.{name}").measure(workloads):
+            print(f"  {title:<62} {figure}", flush=True)

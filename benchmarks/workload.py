@@ -1,5 +1,6 @@
 """Seeded, simulated data, and the models trained on it."""
 
+import gc
 import json
 import shutil
 from dataclasses import dataclass
@@ -121,6 +122,7 @@ class Deployment:
         return Workspace(Settings(workspace=self.folder))
 
     def copy(self, name):
+        gc.collect()  # closes the database now, and not halfway through the copy
         shutil.rmtree(folder := self.folder.with_name(name), ignore_errors=True)
         shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns("requests", "peers"))
         return Deployment(folder, self.key)
