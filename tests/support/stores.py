@@ -94,11 +94,11 @@ class Postgres:
         )
         eventually(answers, 60)
 
-    def create(self):
-        """A new, empty database's URL."""
+    def create(self, copy_of="template1"):
+        """The URL of a new database, which is empty unless it copies the one at another URL."""
         name = f"test_{secrets.token_hex(4)}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
         return self.url(name)
 
     def _crash(self):

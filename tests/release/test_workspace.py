@@ -1,0 +1,106 @@
+"""Today's code opens whatever the release stored, on SQLite and on PostgreSQL with Redis."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.processes import RedisServer, eventually
+from tests.support.release import ReleasedWorkspace, check_out_release, rates, stored
+from tests.support.shop import shop_world, write_shop
+from tests.support.traffic import put, repeatedly, same
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return check_out_release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def original(request, release, backbones, tmp_path_factory):
+    folder, settings = tmp_path_factory.mktemp("released"), {}
+    with ExitStack() as stack:
+        if request.param == "postgresql":
+            stack.callback((redis := RedisServer(folder)).kill)
+            settings = {"database_url": request.getfixturevalue("postgres").create(), "redis_url": redis.url}
+        spec = write_shop(folder / "data", backbones, rows=6_000)
+        yield ReleasedWorkspace(spec, folder / "workspace", settings).write(release)
+
+
+@pytest.fixture
+def released(original, request, tmp_path):
+    """A copy for one test."""
+    if url := original.settings.get("database_url"):
+        return original.copy(tmp_path / "copy", database_url=request.getfixturevalue("postgres").create(url))
+    return original.copy(tmp_path / "copy")
+
+
+@pytest.fixture
+def start(released):
+    with ExitStack() as stack:
+
+        def start(**settings):
+            stack.callback((server := released.server(**settings)).stop)
+            return server
+
+        yield start
+
+
+def test_every_pctr_ad_profile_and_key_is_as_it_was_and_a_rollback_works(released, start):
+    server, bundles = start(), {path: path.read_bytes() for path in released.folder.glob("bundles/*/*.*")}
+    assert rates(server, released.spec) == same(released.rates[released.live])
+    assert stored(server) == released.stored
+    reached = {
+        name: [
+            server.client(key).get(f"/v1/{path}").status_code
+            for path in ("models", "ads/uploaded", "ads/ad1")
+        ]
+        for name, key in released.keys.items()
+    }
+    assert reached == {
+        "admin": [200, 200, 200],
+        "score": [200, 403, 403],
+        "acme": [403, 200, 404],
+        "revoked": [401, 401, 401],
+    }
+    again = put(server, "again", shop_world().ads[3].picture())
+    assert again["visual_ids"] == released.stored["/v1/ads/ad3"]["visual_ids"]
+
+    assert released.run("models", "rollback") == {"model": released.previous}
+    eventually(lambda: server.score([])["model"] == released.previous, 30)
+    assert rates(server, released.spec) == same(released.rates[released.previous])
+    assert released.rates[released.previous] != same(released.rates[released.live])
+    assert {path: path.read_bytes() for path in bundles} == bundles
+
+
+def test_every_impression_is_built_and_a_warm_start_continues_from_the_live_model(released, start):
+    logs = released.folder / "logs"
+    assert pq.read_table(logs).num_rows == len(released.impressions) / 2
+    counts = released.run("events", "build", "--out", logs, "--window", "0s")
+    assert (counts["rows"], counts["unrecorded"]) == (len(released.impressions), 0)
+    rows = pq.read_table(logs).to_pylist()
+    built = {(row["request_id"], row["ad_id"]): (row["served_pctr"], row["click"]) for row in rows}
+    assert built == released.impressions
+
+    def absent_users_rates():
+        answers = [server.score([f"ad{ad}" for ad in range(10, 60)], f"u{user}") for user in range(2, 10)]
+        by_ad = [sorted((result["ad_id"], result["pctr"]) for result in each["results"]) for each in answers]
+        logits = np.log([[pctr / (1 - pctr) for _, pctr in pairs] for pairs in by_ad])
+        return (logits - logits.mean(0)).ravel()  # what is particular to each user
+
+    server = start()
+    before = absent_users_rates()
+    settings = [f"--set=data.log={logs}", "--set=train.forget_after_days=36500"]
+    trained = released.run("train", released.spec, "--warm-start", *settings)
+    assert (trained["promoted"], trained["refusals"]) == (True, [])
+    assert released.run("models", "list")[0]["parent"] == released.live
+    eventually(lambda: server.score([])["model"] == trained["model"], 30)
+    assert np.corrcoef(before, absent_users_rates())[0, 1] > 0.8
+
+
+def test_a_released_scorer_keeps_serving_while_todays_trainer_publishes(released, release, start):
+    server = start(**release)
+    with repeatedly(lambda: server.score(["ad1"])):
+        model = released.run("train", released.spec, "--set=train.epochs=1", "--set=train.seed=1")["model"]
+        eventually(lambda: server.score([])["model"] == model, 30)
