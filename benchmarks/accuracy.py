@@ -12,13 +12,13 @@ from statistics import mean
 
 from sightrank.evaluation import Metrics, measure_groups
 from sightrank.spec import load_spec
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from sightrank_cli.commands.compare import comparison_table
 from sightrank_cli.options import open_workspace
 from sightrank_cli.output import table
-from sightrank_export.comparison import compare, with_pictures
-from sightrank_export.encoders import try_codebook
-from sightrank_export.materials import described_pictures, gathered
+from sightrank_pipelines.codebook import described_pictures, try_codebook
+from sightrank_pipelines.compare import compare, with_pictures
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.predicting import score
 
@@ -49,7 +49,7 @@ def tested(
     """
     overrides = [*overrides, f"train.seed={seed}"]
     training, test = load_spec(spec, overrides), load_spec(spec, [*overrides, "data.log=test.csv.gz"])
-    with gathered(workspace, training) as past, gathered(workspace, test) as future:
+    with load_training_data(workspace, training) as past, load_training_data(workspace, test) as future:
         trainer, tester = past.trainer(training), future.trainer(test)
         if as_uploads:
             known, every = (described_pictures(training, ads) for ads in (past.dataset.ads, past.file_ads))

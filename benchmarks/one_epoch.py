@@ -9,17 +9,17 @@ from benchmarks.harness import seconds_each
 from benchmarks.peers.dense_trainer import BATCH, train_one_epoch
 from sightrank.settings import load_settings
 from sightrank.spec import load_spec
-from sightrank.workspace import Workspace
-from sightrank_export.materials import gathered
-from sightrank_training.ctr.fitting import Plan
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.training_data import load_training_data
+from sightrank_training.ctr.training_loop import Plan
 
 which, spec_path, out = sys.argv[1:]
 spec = load_spec(Path(spec_path), ["model.kind=wide_deep", "train.epochs=1", f"train.batch_size={BATCH}"])
 
 
 def ours():
-    with gathered(Workspace(load_settings()), spec) as materials:
-        materials.trainer(spec).fit(materials.rows, Plan.of(spec.train, materials.dataset.rows))
+    with load_training_data(Workspace(load_settings()), spec) as training_data:
+        training_data.trainer(spec).fit(training_data.rows, Plan.of(spec.train, training_data.dataset.rows))
 
 
 torch.optim.Adam([torch.zeros(1)])  # its first use imports a compiler, for either trainer

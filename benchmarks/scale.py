@@ -16,7 +16,7 @@ from benchmarks.harness import (
     wrk,
 )
 from benchmarks.workload import ADS, KINDS, bodies, write_ads
-from sightrank.model_card import EMBEDDINGS, model_card
+from sightrank.registry.model_card import EMBEDDINGS, model_card
 from sightrank.storage.ads import Ad
 from sightrank_service.scoring.model import Model
 from tests.support.processes import eventually

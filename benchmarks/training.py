@@ -10,9 +10,9 @@ from benchmarks.harness import SERVER_CORE, Usage, interleaved, pinned, seconds_
 from benchmarks.peers.as_written import UnfoldedUsm
 from benchmarks.peers.dense_trainer import BATCH
 from benchmarks.workload import KINDS
-from sightrank.model_card import model_card
+from sightrank.registry.model_card import model_card
 from sightrank.spec import load_spec
-from sightrank_export.materials import gathered
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.data.selection import rows_of
 from sightrank_training.ctr.learner import Learner
@@ -42,10 +42,10 @@ def measure(workloads):
 def _usm_steps(workloads):
     workspace = workloads.deployment("usm").workspace()
     learner = Learner.load(workspace, model_card(workspace))
-    with gathered(workspace, load_spec(workloads.tag_spec(), KINDS["usm"])) as materials:
-        ads = materials.dataset.encoded_ads(learner.pins, workspace.encodings)
-        batch = Batcher(learner, materials.dataset, ads).batch(
-            rows_of(next(iter(materials.rows)), slice(BATCH))
+    with load_training_data(workspace, load_spec(workloads.tag_spec(), KINDS["usm"])) as training_data:
+        ads = training_data.dataset.encoded_ads(learner.encoders, workspace.encodings)
+        batch = Batcher(learner, training_data.dataset, ads).batch(
+            rows_of(next(iter(training_data.rows)), slice(BATCH))
         )
     table, unfolded = learner.posterior.means(batch.rows).requires_grad_(), deepcopy(learner.model)
     unfolded.usm = UnfoldedUsm(unfolded.usm)

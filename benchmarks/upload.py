@@ -23,8 +23,8 @@ from benchmarks.harness import (
 )
 from benchmarks.uploader import BANNER, photo, unseen
 from sightrank.client import Client
-from sightrank.encoders import open_encoder
-from sightrank.model_card import model_card
+from sightrank.encoders.runtime import open_encoder
+from sightrank.registry.model_card import model_card
 from sightrank_training.codebook.backbones import PictureBackbone
 
 SHAPES = {"banner, 1200 × 628": BANNER, "phone photo, 12 megapixels": (4000, 3000)}
@@ -42,7 +42,7 @@ def measure(workloads):
     deployment = workloads.deployment("pictures")
     workspace = deployment.workspace()
     card = model_card(workspace)
-    encoder = open_encoder(workspace, card.pins.codebook)
+    encoder = open_encoder(workspace, card.encoders.codebook)
     torch.set_num_threads(1)
     model = PictureBackbone(card.spec.codebook.image_model)
     with sightrank(deployment) as server, Client(server.url, deployment.key) as client:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sightrank.settings import Settings
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from tests.support.processes import run
 
 ADS, USERS, TAGS, TAGS_EACH = 100_000, 20_000, 5_000, 10

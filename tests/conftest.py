@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from sightrank.settings import Settings
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from tests.support.processes import RedisServer, Server
 from tests.support.shop import Shop
 from tests.support.stores import S3, Postgres, Site

@@ -9,9 +9,9 @@ import torch
 from benchmarks.peers.as_written import UnfoldedUsm
 from benchmarks.peers.ranker import open_graph
 from sightrank.features.ads import encode_ads
-from sightrank.model_card import REQUEST_GRAPH, model_card
+from sightrank.parallel import batched
+from sightrank.registry.model_card import REQUEST_GRAPH, model_card
 from sightrank.storage.ads import Ad
-from sightrank.storage.database import batched
 from sightrank_export.ctr import AdPart, Scoring
 from sightrank_export.graphs import export_graph
 from sightrank_training.ctr.batches import tensors
@@ -26,7 +26,7 @@ def hand_over(deployment, as_written):
     feature_map = card.feature_map(bundle)
     ads = [Ad(""), *(ad for page in workspace.ads.active() for ad in page)]
     encoded = [
-        tensors(encode_ads(feature_map, card.pins, some, workspace.encodings)) for some in batched(ads)
+        tensors(encode_ads(feature_map, card.encoders, some, workspace.encodings)) for some in batched(ads)
     ]
     lookups = {
         "ads": {ad.ad_id: row for row, ad in enumerate(ads)},

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from sightrank.workspace import Workspace
+    from sightrank.storage.workspace import Workspace
 
 WorkspaceOption = Annotated[
     Path | None,
@@ -36,7 +36,7 @@ def use_workspace(folder: Path | None) -> None:
 
 def open_workspace(folder: Path | None) -> "Workspace":
     from sightrank.settings import load_settings
-    from sightrank.workspace import Workspace
+    from sightrank.storage.workspace import Workspace
 
     use_workspace(folder)
     return Workspace(load_settings())

@@ -1,6 +1,5 @@
 """ONNX graphs, loaded with the settings that are safe inside a shared container."""
 
-import os
 from pathlib import Path
 
 import onnxruntime
@@ -16,10 +15,6 @@ NO_CUDA = (
     'SIGHTRANK_DEVICE is "cuda", but CUDA did not load. '
     'Check the driver and install the "cuda" extra, or use "auto".'
 )
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Graph:

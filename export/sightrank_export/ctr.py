@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sightrank.arrays import Arrays
 from sightrank.features.vocabulary import write_vocabularies
 from sightrank.limits import MAX_CANDIDATES
-from sightrank.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, ROWS_GRAPH, VOCABULARIES
+from sightrank.registry.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, ROWS_GRAPH, VOCABULARIES
 from sightrank_export.graphs import check_graph, export_graph
 from sightrank_training.ctr.batches import tensors
 from sightrank_training.ctr.data.layout import is_tokens
@@ -27,12 +27,12 @@ class AdPart(nn.Module):
 
     def __init__(self, learner: Learner) -> None:
         super().__init__()
-        self.model, self.identity = learner.model, learner.identity
+        self.model, self.ad_statistics = learner.model, learner.ad_statistics
         self._calibration = learner.calibration
         self._bias = learner.bias.item()
 
     def forward(self, inputs: Tensors) -> Tensors:
-        ads = self.model.fields.describe(inputs) | self.identity(inputs)
+        ads = self.model.fields.describe(inputs) | self.ad_statistics(inputs)
         tables = self.model.ad_tables(ads, inputs["embeddings"])
         offsets = self._calibration.offsets((ads["ad_impressions"] == 0).float())
         bias, vectors = offsets[:, None] / self._calibration.scale + self._bias, tables["ad_vector"]
@@ -40,7 +40,7 @@ class AdPart(nn.Module):
 
 
 class Scoring(nn.Module):
-    """The request part and the join. The ads' rows are gathered inside, from the catalogue's whole tables."""
+    """The request part and the join. It gathers the candidates' rows from the whole ad tables."""
 
     def __init__(self, learner: Learner) -> None:
         super().__init__()

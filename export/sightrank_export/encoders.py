@@ -1,202 +1,57 @@
-"""Codebook and text encoder bundles: found by their settings, or else made and published."""
+"""The encoders' three graphs, each checked against torch on shapes that it was not traced with."""
 
-import heapq
-import json
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+import copy
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from torch import Tensor, nn
 
 from sightrank.arrays import Array
-from sightrank.batching import encode_all
-from sightrank.encoders import FeatureExtractor, encode_missing, encoder_threads, quantize
-from sightrank.errors import Invalid, SightrankError
-from sightrank.graphs import Graph
-from sightrank.pictures import PREPARATION_VERSION, prepare
-from sightrank.progress import note
-from sightrank.spec import CodebookSpec
-from sightrank.storage.bundles import Bundle, Kind
-from sightrank.storage.database import batched
-from sightrank.storage.encodings import Encoding, content_hash
-from sightrank.workspace import Workspace
-from sightrank_export.encoder_graphs import (
-    HardQuantizer,
-    export_picture_backbone,
-    export_quantizer,
-    export_text_backbone,
-)
-from sightrank_training.codebook.backbones import PictureBackbone, Pooling, TextBackbone
-from sightrank_training.codebook.feature_cache import FeatureCache
-from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
-from sightrank_training.codebook.plan import MAX_PICTURES, MIN_DESCRIPTIONS
-from sightrank_training.codebook.trainer import TrainedCodebook, train_codebook
-from sightrank_training.ctr.models.visual import Codebook
-from sightrank_training.distributed import from_first, training_device
+from sightrank.encoders.runtime import masked, tokenize
+from sightrank_export.graphs import check_graph, export_graph
+from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
+from sightrank_training.codebook.trainer import TrainedCodebook
 
-Descriptions = dict[str, str | None]
+_BACKBONE_TOLERANCE = 1e-3
+_QUANTIZER_TOLERANCE = 1e-6
 
 
-def ensure_text_encoder(workspace: Workspace, name: str, pooling: Pooling = "mean") -> Bundle:
-    """Call it on every rank, or inside `from_first`."""
-    fingerprint = content_hash(json.dumps([name, pooling]))
+class HardQuantizer(nn.Module):
+    """In float64, so that neither the batch nor the processor can tip a picture to another codeword."""
 
-    def publish() -> str:
-        note(f"Exporting {name}")
-        backbone = TextBackbone(name, pooling)
-        with workspace.scratch() as folder:
-            export_text_backbone(backbone, folder / "encoder.onnx")
-            backbone.tokenizer.save(str(folder / "tokenizer.json"))
-            details = {"width": backbone.width, "max_tokens": backbone.max_tokens, "name": name}
-            return workspace.bundles.publish("text", folder, details, fingerprint).id
+    def __init__(self, codebook: TrainedCodebook) -> None:
+        super().__init__()
+        self.projection = copy.deepcopy(codebook.projection).double()
+        self.quantizer = copy.deepcopy(codebook.quantizer).double()
 
-    return workspace.bundles.open(from_first(lambda: _newest(workspace, "text", fingerprint) or publish()))
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        vectors = self.projection(inputs["features"].double())
+        return vectors.float(), *self.quantizer.hard(vectors)[0]
 
 
-def ensure_codebook(
-    workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], reuse: bool = True
-) -> Bundle:
-    """`pictures` maps stored creatives' hashes to descriptions. Call it on every rank.
-
-    A new codebook comes with the encodings of the pictures that it was trained on: a bounded sample,
-    without the unreadable. `encode_missing` does the rest.
-    """
-    fingerprint = content_hash(json.dumps([spec.model_dump(), PREPARATION_VERSION], sort_keys=True))
-    if reuse and (newest := from_first(lambda: _newest(workspace, "codebook", fingerprint))):
-        return workspace.bundles.open(newest)
-    with workspace.scratch() as folder:
-        draft = _Draft(workspace, spec, pictures, folder)
-        trained = draft.train()
-        return workspace.bundles.open(from_first(lambda: draft.publish(trained, fingerprint)))
+def export_picture_backbone(backbone: PictureBackbone, path: Path) -> None:
+    shape = (3, backbone.image_size, backbone.image_size, 3)
+    pixels = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    export_graph(backbone, {"pixels": pixels[:2]}, {"pixels": {0: "B"}}, ["features"], path)
+    for rows in (1, 3):
+        check_graph(backbone, path, {"pixels": pixels[:rows]}, _BACKBONE_TOLERANCE)
 
 
-def try_codebook(
-    workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], hashes: Iterable[str]
-) -> tuple[Codebook, dict[str, Encoding]]:
-    """Trains on `pictures` and encodes `hashes`, all in memory, so that no codebook in use is displaced."""
-    with workspace.scratch() as folder:
-        draft = _Draft(workspace, spec, pictures, folder)
-        trained, encodings = draft.train(), {}
-        quantizer = HardQuantizer(trained).requires_grad_(False)
-        for some in batched(hashes, 10_000):
-            readable, features = draft.features(some)
-            vectors, *ids = quantizer({"features": torch.from_numpy(features)})
-            for row, sha256 in enumerate(readable):
-                encodings[sha256] = Encoding.of([column[row] for column in ids], vectors[row].numpy())
-    codewords = [book.codewords.data for book in trained.quantizer.codebooks]
-    return Codebook(spec.width, codewords, trained.quantizer.coarse), encodings
+def export_quantizer(codebook: TrainedCodebook, features: Array, path: Path) -> None:
+    module, sample = HardQuantizer(codebook), torch.tensor(features[:1024])
+    outputs = ["vectors", *(f"ids_{position}" for position in range(len(codebook.quantizer.sizes)))]
+    export_graph(module, {"features": sample[[0, 0]]}, {"features": {0: "B"}}, outputs, path)
+    for rows in (sample[:1], sample):
+        check_graph(module, path, {"features": rows}, _QUANTIZER_TOLERANCE)
 
 
-def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
-    return next(iter(workspace.bundles.ids(kind, fingerprint)), None)
+def export_text_backbone(backbone: TextBackbone, path: Path) -> None:
+    def inputs(*texts: str) -> dict[str, Tensor]:
+        tokens = [tokenize(backbone.tokenizer, text) for text in texts]
+        return {name: torch.from_numpy(rows) for name, rows in masked(tokens, max(map(len, tokens))).items()}
 
-
-def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
-    """Described pictures first, then by hash: as good as random, and stable as the catalogue grows."""
-    texts = {sha256: text if text and text.strip() else None for sha256, text in pictures.items()}
-    chosen = heapq.nsmallest(MAX_PICTURES, texts, key=lambda sha256: (texts[sha256] is None, sha256))
-    return {sha256: texts[sha256] for sha256 in chosen}
-
-
-class _Draft:
-    """A codebook bundle in the making. Every rank trains; the first alone extracts, exports and publishes."""
-
-    def __init__(
-        self, workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], scratch: Path
-    ) -> None:
-        self._workspace = workspace
-        self._spec = spec
-        self._sample = _sample(pictures)
-        self._tuned = spec.fine_tune and sum(map(bool, self._sample.values())) >= MIN_DESCRIPTIONS
-        # Nothing will ask for tuned weights' features again, so their cache goes with the scratch folder.
-        self._cache_folder = scratch if self._tuned else workspace.folder / "cache"
-        self._folder = scratch / "bundle"
-        self._folder.mkdir()
-        self._backbone = PictureBackbone(spec.image_model)
-
-    def train(self) -> TrainedCodebook:
-        pairs = self._tuned_pairs() if self._tuned else self._frozen_pairs()
-        return train_codebook(self._spec, pairs, training_device(self._workspace.settings))
-
-    def _frozen_pairs(self) -> FrozenPairs:
-        # Texts come first, so that a misspelt model is reported before the long wait for the pictures.
-        texts = from_first(lambda: self._text_vectors(self._sample))
-        hashes, features = from_first(lambda: self.features(list(self._sample)))
-        return FrozenPairs(features, [texts.get(sha256) for sha256 in hashes], self._backbone.stages)
-
-    def _tuned_pairs(self) -> TunedPairs:
-        text_backbone = TextBackbone(self._spec.text_model, self._spec.text_pooling)
-        hashes = from_first(lambda: self._readable(list(self._sample)))
-        loaders, texts = list(self._loaders(hashes).values()), [self._sample[sha256] for sha256 in hashes]
-        return TunedPairs(self._backbone, text_backbone, loaders, texts)
-
-    def _text_vectors(self, sample: Descriptions) -> dict[str, Array]:
-        texts = {sha256: text for sha256, text in sample.items() if text}
-        if len(texts) < MIN_DESCRIPTIONS:
-            return {}
-        bundle = ensure_text_encoder(self._workspace, self._spec.text_model, self._spec.text_pooling)
-        contents = {content_hash(text): partial(str, text) for text in texts.values()}
-        encode_missing(self._workspace, bundle.id, contents)
-        found = self._workspace.encodings.find(bundle.id, contents)
-        return {sha256: found[content_hash(text)].vector for sha256, text in texts.items()}
-
-    def _readable(self, hashes: list[str]) -> list[str]:
-        decode = partial(prepare, size=self._backbone.image_size)
-        failures = encode_all("Checking pictures", self._loaders(hashes), decode, list, lambda _: None)
-        return _without(hashes, failures)
-
-    @cached_property
-    def _graph(self) -> Path:
-        note(f"Exporting {self._spec.image_model}")
-        export_picture_backbone(self._backbone, path := self._folder / "encoder.onnx")
-        return path
-
-    def features(self, hashes: list[str]) -> tuple[list[str], Array]:
-        """The readable pictures and their features. Those not yet cached go through the exported graph."""
-        settings, cache = (
-            self._workspace.settings,
-            FeatureCache(self._cache_folder, self._backbone.checksum()),
-        )
-        if missing := self._loaders(cache.missing(hashes)):
-            graph = FeatureExtractor(
-                self._graph, self._backbone.image_size, settings.device, encoder_threads(settings)
-            )
-            title = f"Encoding pictures ({graph.device})"
-            hashes = _without(hashes, encode_all(title, missing, graph.prepare, graph.extract, cache.put))
-        return hashes, cache.read(hashes)
-
-    def _loaders(self, hashes: list[str]) -> dict[str, Callable[[], bytes]]:
-        return {sha256: partial(self._workspace.creatives.read, sha256) for sha256 in hashes}
-
-    def publish(self, trained: TrainedCodebook, fingerprint: str) -> str:
-        hashes, features = self.features(list(self._sample))
-        path = self._graph.with_name("quantizer.onnx")
-        export_quantizer(trained, features, path)
-        codewords = {
-            f"codewords.{i}": book.codewords.data for i, book in enumerate(trained.quantizer.codebooks)
-        }
-        save_file(codewords, self._folder / "codewords.safetensors")
-        details = {
-            "width": self._spec.width,
-            "sizes": trained.quantizer.sizes,
-            "coarse": trained.quantizer.coarse,
-            "image_size": self._backbone.image_size,
-            "usage": trained.usage,
-            "metrics": trained.metrics,
-            "history": trained.history,
-            "settings": self._spec.model_dump(),
-        }
-        bundle = self._workspace.bundles.publish("codebook", self._folder, details, fingerprint)
-        quantizer = Graph(path)
-        for rows in batched(range(len(hashes))):
-            encodings = zip((hashes[row] for row in rows), quantize(quantizer, features[rows]), strict=True)
-            self._workspace.encodings.put(bundle.id, dict(encodings))
-        return bundle.id
-
-
-def _without(hashes: list[str], failures: Mapping[str, SightrankError]) -> list[str]:
-    if readable := [sha256 for sha256 in hashes if sha256 not in failures]:
-        return readable
-    cause = f" ({next(iter(failures.values()))})" if failures else ""
-    raise Invalid(f"no ad has a readable picture{cause}; check data.image, or set model.visual = false")
+    axes = {0: "B", 1: "length"}
+    example = inputs("red shoes on sale", "a new phone")
+    export_graph(backbone, example, {"tokens": axes, "mask": axes}, ["vectors"], path)
+    for texts in (["tea"], ["tea", "a blue kettle", "long " * backbone.max_tokens]):
+        check_graph(backbone, path, inputs(*texts), _BACKBONE_TOLERANCE)

@@ -12,16 +12,16 @@ import structlog
 
 from sightrank.errors import Conflict
 from sightrank.graphs import NO_CUDA, has_cuda_driver
-from sightrank.workspace import Workspace
-from sightrank_service.fleet import Fleet
-from sightrank_service.follower import Follower
-from sightrank_service.instruments import Instruments
-from sightrank_service.loop.recorder import Recorder
-from sightrank_service.metrics import Gauge, Labels, Registry
-from sightrank_service.offloading import Pool
-from sightrank_service.pacing import Pacer
-from sightrank_service.profiles import Profiles
-from sightrank_service.uploads import Uploads
+from sightrank.storage.workspace import Workspace
+from sightrank_service.ads.uploads import Uploads
+from sightrank_service.feedback.profiles import Profiles
+from sightrank_service.feedback.recorder import Recorder
+from sightrank_service.runtime.change_feed import ChangeFeed
+from sightrank_service.runtime.instruments import Instruments
+from sightrank_service.runtime.metrics import Gauge, Labels, Registry
+from sightrank_service.runtime.pacing import Pacer
+from sightrank_service.runtime.thread_pool import ThreadPool
+from sightrank_service.scoring.router import ModelRouter
 
 T = TypeVar("T")
 
@@ -44,30 +44,30 @@ class Service:
         self.settings = workspace.settings
         self.scores, self.takes_uploads = self.settings.role != "upload", self.settings.role != "score"
         self.draining = False
-        self._stop, self._setup_changed = Event(), Event()
+        self._stop, self._config_changed = Event(), Event()
         self._encoders_failing = False
 
         self.instruments = Instruments()
         self.pacer = Pacer()
         self.profiles = Profiles(workspace.users)
-        self.follower = Follower(workspace, self.profiles, self.pacer, self._setup_changed.set)
-        self.fleet = Fleet(workspace, self.follower, self.pacer)
+        self.feed = ChangeFeed(workspace, self.profiles, self.pacer, self._config_changed.set)
+        self.router = ModelRouter(workspace, self.feed, self.pacer)
         self.recorder = Recorder(workspace, self.instruments.unrecorded)
-        self._stores = Pool("the store", 8, 256, healthy=lambda: self.follower.database_answers)
-        self.profile_reads = Pool("the profile", 4, 256, healthy=lambda: self.follower.database_answers)
-        self.uploads = Uploads(workspace, self.follower, self.instruments.encodings)
+        self._stores = ThreadPool("the store", 8, 256, healthy=lambda: self.feed.database_answers)
+        self.profile_reads = ThreadPool("the profile", 4, 256, healthy=lambda: self.feed.database_answers)
+        self.uploads = Uploads(workspace, self.feed, self.instruments.encodings)
         self.registry = Registry([*self.instruments.all(), *self._gauges()], self.settings.metrics_folder)
 
         if self.takes_uploads and self.settings.device == "cuda":
-            self.uploads.encoders.update(self.follower.setup)
+            self.uploads.encoders.update(self.feed.config)
         self._load()
-        self.follower.sync()
+        self.feed.sync()
         self._recording = Thread(target=self.recorder.run, args=[self._stop], name="recorder", daemon=True)
 
     def start(self) -> None:
         self._recording.start()
-        listen = partial(self.workspace.cache.listen, self.follower.wake.set)
-        for work in (self.follower.follow, listen, self._keep_loading, self._keep_sharing_metrics):
+        listen = partial(self.workspace.cache.listen, self.feed.wake.set)
+        for work in (self.feed.follow, listen, self._keep_loading, self._keep_sharing_metrics):
             Thread(target=work, args=[self._stop], daemon=True).start()
         # Collections that walk the loaded modules, and long turns for other threads, both show in the p99.
         gc.collect()
@@ -84,10 +84,10 @@ class Service:
     def ready(self) -> bool:
         if self.draining:
             return False
-        setup = self.follower.setup
+        config = self.feed.config
         if self.scores:
-            return self.fleet.lineup.live is not None
-        return bool(setup.cards or setup.newest_codebook) and not self._encoders_failing
+            return self.router.serving.live is not None
+        return bool(config.cards or config.newest_codebook) and not self._encoders_failing
 
     async def in_stores(self, job: Callable[[], T]) -> T:
         """Runs work that waits on the database or the files."""
@@ -98,17 +98,17 @@ class Service:
 
         def write_and_follow() -> None:
             write()
-            self.follower.sync()
+            self.feed.sync()
 
         await self.in_stores(write_and_follow)
 
     def _load(self) -> None:
         if self.scores:
-            self.fleet.update()
+            self.router.update()
         if self.takes_uploads:
             before = self.uploads.encoders.device
             try:
-                self.uploads.encoders.update(self.follower.setup)
+                self.uploads.encoders.update(self.feed.config)
                 self._encoders_failing = False
             except Exception as error:
                 if not self._encoders_failing:
@@ -119,8 +119,8 @@ class Service:
 
     def _keep_loading(self, stop: Event) -> None:
         while not stop.is_set():
-            self._setup_changed.wait(_RETRY_LOAD_SECONDS)
-            self._setup_changed.clear()
+            self._config_changed.wait(_RETRY_LOAD_SECONDS)
+            self._config_changed.clear()
             try:
                 self._load()
             except Exception as error:
@@ -134,21 +134,21 @@ class Service:
                 log.warning("metrics could not be shared between workers", reason=str(error))
 
     def _gauges(self) -> list[Gauge]:
-        follower, fleet, encoders = self.follower, self.fleet, self.uploads.encoders
+        feed, router, encoders = self.feed, self.router, self.uploads.encoders
 
         def one(read: Callable[[], float]) -> Callable[[], dict[Labels, float]]:
             return lambda: {(): read()}
 
         def models() -> dict[Labels, float]:
-            roles = {"live": fleet.lineup.live, "canary": fleet.lineup.canary}
+            roles = {"live": router.serving.live, "canary": router.serving.canary}
             return {(scorer.model.id, role): 1 for role, scorer in roles.items() if scorer}
 
         def ages() -> dict[Labels, float]:
-            return {(s.model.id,): time.time() - s.model.card.created for s in fleet.lineup.scorers}
+            return {(s.model.id,): time.time() - s.model.card.created for s in router.serving.scorers}
 
         def outcomes(field: str) -> Callable[[], dict[Labels, float]]:
             return lambda: {
-                (o.model, "new" if o.new_ad else "old"): getattr(o, field) for o in follower.setup.outcomes
+                (o.model, "new" if o.new_ad else "old"): getattr(o, field) for o in feed.config.outcomes
             }
 
         by_ads, latest = ("model", "ads"), "in the latest 24 hours that `events build` has joined"
@@ -159,23 +159,23 @@ class Service:
             Gauge(
                 "model_load_failed",
                 "A promoted model that is not serving, and why",
-                lambda: dict.fromkeys(fleet.failures.items(), 1),
+                lambda: dict.fromkeys(router.failures.items(), 1),
                 ("model", "reason"),
             ),
             Gauge(
                 "catalogue_ads",
                 "Ads in memory",
-                one(lambda: len(s.catalogue) if (s := fleet.lineup.live) else 0),
+                one(lambda: len(s.ad_tables) if (s := router.serving.live) else 0),
             ),
             Gauge(
                 "catalogue_lag_seconds",
                 "Time since the last look at changes",
-                one(lambda: follower.lag_seconds),
+                one(lambda: feed.lag_seconds),
             ),
             Gauge(
                 "database_down",
                 "1 if the database is not answering",
-                one(lambda: not follower.database_answers),
+                one(lambda: not feed.database_answers),
             ),
             Gauge("redis_down", "1 if Redis is set and failing", one(lambda: self.workspace.cache.failing)),
             Gauge(

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from sightrank.promotion import promote, rollback
+from sightrank.registry.promotion import promote, rollback
 from sightrank.spec import load_spec
-from sightrank_export.release import release
+from sightrank_pipelines.train import train
 from tests.support.processes import eventually, run, run_json
 from tests.support.shop import read_rows, shop_world, write_rows
 
@@ -123,7 +123,7 @@ def test_only_promotion_refreshes_file_ads_and_it_undoes_no_upload_or_deletion(s
     server.http.delete("/v1/ads/ad2")
     write_rows(data / "ads.csv", [ad | {"title": "edited"} for ad in read_rows(data / "ads.csv")])
     spec = load_spec(data / "spec.toml", ["train.epochs=1", "train.batch_size=1024", "model.kind=lr"])
-    model = release(shop.workspace(), spec, warm_start=False, promote=False).model
+    model = train(shop.workspace(), spec, warm_start=False, promote=False).model
 
     def titles():
         return [

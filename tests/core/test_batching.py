@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
-from sightrank.batching import ahead, encode_all, padded
+from sightrank.encoders.bulk import encode_all
+from sightrank.encoders.runtime import padded
 from sightrank.errors import Unavailable
+from sightrank.parallel import prefetch
 
 
 def test_work_stays_a_bounded_way_ahead_and_in_order():
     numbers = iter(range(100))
-    results = ahead(lambda number: -number, numbers, depth=4)
+    results = prefetch(lambda number: -number, numbers, depth=4)
     assert [next(results), next(results)] == [0, -1]
     assert next(numbers) == 6
 

@@ -11,7 +11,7 @@ from sightrank.features.feature_map import FeatureMap
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies, write_vocabularies
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
-from sightrank.tables.logs import sightings
+from sightrank.tables.logs import logged_ads
 
 TOKENS = ["a", "b", "7", "007", "東", "true"]
 TYPES = {"kind": "category", "size": "number", "tags": "tags", "text": "words", "seen": "ads"}
@@ -127,8 +127,8 @@ def test_an_id_stays_as_it_was_typed():
 def test_a_blank_cell_falls_back_on_a_file_of_ads_and_on_nothing_else(ads, features):
     data = {"log": "log.csv", "label": "click", "ad_id": "ad", "ads": ads}
     spec = Spec(data=data, features={"promo": {"side": "ad", "type": "category"}})
-    [sighting], _ = sightings(spec, pa.record_batch({"ad": ["a"], "promo": pa.array([None], pa.string())}))
-    assert sighting.over(Ad("a", {"promo": "sale"})).features == features
+    [logged_ad], _ = logged_ads(spec, pa.record_batch({"ad": ["a"], "promo": pa.array([None], pa.string())}))
+    assert logged_ad.over(Ad("a", {"promo": "sale"})).features == features
 
 
 def test_vocabularies_come_back_as_they_were_saved(tmp_path):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps
 
+from sightrank.encoders.pictures import prepare, thumbnail
 from sightrank.errors import TooLarge, Unreadable, UnsupportedPicture
 from sightrank.limits import MAX_PICTURE_BYTES
-from sightrank.pictures import prepare, thumbnail
 
 SIZE = 64
 

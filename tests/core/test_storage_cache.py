@@ -49,12 +49,12 @@ def test_a_hung_redis_is_a_miss_and_is_used_again_afterwards(redis_server):
 def test_a_listener_is_woken_by_a_ring_even_after_redis_restarts(redis_server):
     listener, ringer, rung, stop = Cache(redis_server.url), Cache(redis_server.url), Event(), Event()
     Thread(target=listener.listen, args=[rung.set, stop], daemon=True).start()
-    eventually(lambda: ringer.ring() or rung.is_set())
+    eventually(lambda: ringer.notify() or rung.is_set())
     redis_server.kill()
     eventually(lambda: listener.failing)
     rung.clear()
     redis_server.start()
-    eventually(lambda: ringer.ring() or rung.is_set())
+    eventually(lambda: ringer.notify() or rung.is_set())
     stop.set()
 
 

@@ -17,10 +17,10 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.database import Database
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.encodings import Encoding, content_hash
-from sightrank.storage.events import Showing
+from sightrank.storage.events import Impression
 from sightrank.storage.keys import key_hash
 from sightrank.storage.outcomes import Outcome
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from tests.support.processes import free_port
 from tests.support.stores import PASSWORD
 
@@ -148,13 +148,13 @@ def test_events_merge_in_any_order_and_a_click_enters_a_history_once(stores):
     request = "2030010112-0"
     stores.users.put("u", {"seen": ["x"]})
     click, shown = (
-        Showing(request, "a", None, 9.0, None, None, 0.5),
-        Showing(request, "a", 5.0, None, 2, None, None),
+        Impression(request, "a", None, 9.0, None, None, 0.5),
+        Impression(request, "a", 5.0, None, 2, None, None),
     )
     for _ in range(2):
         stores.events.add([click, click], {(request, "a"): "u"}, {"seen": 3})
         stores.events.add([shown, shown._replace(shown=4.0)], {}, {})
-    assert list(stores.events.of_hour("2030010112")) == [[Showing(request, "a", 4.0, 9.0, 2, None, 0.5)]]
+    assert list(stores.events.of_hour("2030010112")) == [[Impression(request, "a", 4.0, 9.0, 2, None, 0.5)]]
     assert [hour[:2] for hour in stores.events.hours()] == [("2030010112", 1)]
     assert stores.users.get("u") == {"seen": ["x", "a"]}
     stores.users.erase("u")

@@ -8,7 +8,7 @@ from sightrank.errors import NotFound, Unavailable
 from sightrank.settings import Settings
 from sightrank.storage.bundles import DamagedBundle
 from sightrank.storage.files import open_files, replacing
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from tests.support.processes import free_port
 from tests.support.stores import PASSWORD
 

@@ -208,7 +208,7 @@ def test_a_quote_that_is_never_closed_swallows_no_rows_silently(write, rows_befo
     with pytest.raises(Invalid, match=r"quote (that )?is not closed"):
         table = Table(str(path), ["ad_id", "text"])
         list(table.read({"ad_id": "id"}))
-        table.settle(skip_bad_rows=False)
+        table.check_bad_rows(skip_bad_rows=False)
 
 
 def test_a_broken_json_line_is_a_bad_row(write):
@@ -226,8 +226,8 @@ def test_bad_rows_stop_the_work_unless_they_may_be_skipped(write, capsys):
     table = Table(str(write("ad_id,click\n" + "a,maybe\n" * 1_500 + "b,1\n")))
     assert sum(map(len, table.read({"click": "label"}))) == 1
     with pytest.raises(Invalid, match=r"1500 bad rows: .*log.csv line 2: click is 'maybe'.*skip_bad_rows"):
-        table.settle(skip_bad_rows=False)
-    table.settle(skip_bad_rows=True)
+        table.check_bad_rows(skip_bad_rows=False)
+    table.check_bad_rows(skip_bad_rows=True)
     assert "Skipped 1500 bad rows" in capsys.readouterr().err
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from sightrank.graphs import Graph
-from sightrank.model_card import model_card
+from sightrank.registry.model_card import model_card
 from sightrank.spec import load_spec
 from sightrank_export.graphs import ExportFailed
-from sightrank_export.materials import gathered
-from sightrank_export.release import release
-from sightrank_service.scoring.evaluating import evaluate
-from sightrank_service.scoring.predicting import predict
+from sightrank_pipelines.evaluate import evaluate
+from sightrank_pipelines.predict import predict
+from sightrank_pipelines.train import train
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.learner import Learner
 from tests.support.shop import read_rows, write_rows
 from tests.support.simulation import impressions, predictions, spec_for
@@ -21,8 +21,8 @@ def served_as_torch_would(workspace, spec, model_id):
     predict(workspace, spec.data.log, out := workspace.folder / "out.csv", model_id)
     served = np.array([float(row["pctr"]) for row in read_rows(out)])
     learner = Learner.load(workspace, model_card(workspace, model_id))
-    with gathered(workspace, spec) as materials:
-        expected = predictions(learner, materials.trainer(learner.spec), materials.rows).pctr
+    with load_training_data(workspace, spec) as training_data:
+        expected = predictions(learner, training_data.trainer(learner.spec), training_data.rows).pctr
     np.testing.assert_allclose(served, expected, atol=1e-5)
     return served
 
@@ -48,7 +48,7 @@ def test_ads_that_lack_a_picture_or_text_train_and_are_served(shop, tmp_path, se
     log = write_rows(tmp_path / "log.csv", read_rows(shop.spec.with_name("clicks.csv"))[:2_000])
     files = [f"data.ads={write_rows(tmp_path / 'ads.csv', ads)}", f"data.log={log}"]
     workspace, spec = shop.workspace(), load_spec(shop.spec, [*files, *settings, *BRIEFLY])
-    served = served_as_torch_would(workspace, spec, release(workspace, spec, False, promote=False).model)
+    served = served_as_torch_would(workspace, spec, train(workspace, spec, False, promote=False).model)
     assert ((served > 0) & (served < 1)).all()
 
 
@@ -64,16 +64,14 @@ def test_ads_that_lack_a_picture_or_text_train_and_are_served(shop, tmp_path, se
 def test_a_log_needs_no_user_column_and_no_request_features(workspace, tmp_path, kind, features):
     features = features | {"style": {"side": "ad", "type": "category"}}
     spec = spec_for(tmp_path, impressions(2_000), {"user_id": None}, features=features, model={"kind": kind})
-    assert (
-        served_as_torch_would(workspace, spec, release(workspace, spec, False, promote=True).model).std() > 0
-    )
+    assert served_as_torch_would(workspace, spec, train(workspace, spec, False, promote=True).model).std() > 0
 
 
 def test_nothing_is_published_when_onnx_differs_from_torch(workspace, tmp_path, monkeypatch):
     run = Graph.run
     monkeypatch.setattr(Graph, "run", lambda *arguments: [output + 1e-3 for output in run(*arguments)])
     with pytest.raises(ExportFailed, match="differs from torch"):
-        release(workspace, spec_for(tmp_path, impressions(500)), warm_start=False, promote=True)
+        train(workspace, spec_for(tmp_path, impressions(500)), warm_start=False, promote=True)
     assert (workspace.bundles.ids("model"), list(workspace.files.list("bundles"))) == ([], [])
     assert workspace.deployments.current().live is None
 
@@ -85,6 +83,6 @@ def test_avazu_trains_and_scores_with_no_catalogue(real_data, workspace, tmp_pat
         f'[data]\nlog = "{log}"\nlabel = "click"\nad_id = "C14"\nuser_id = "device_id"\n[features]\n'
         + "".join(f'{n} = {{ side = "{side}", type = "category" }}\n' for side in sides for n in sides[side])
     )
-    done = release(workspace, load_spec(path), warm_start=False, promote=True)
+    done = train(workspace, load_spec(path), warm_start=False, promote=True)
     assert done.metrics["all"]["auc"] > 0.66
     assert evaluate(workspace, str(log), None, None)["all"]["calibration"] == pytest.approx(1, abs=0.05)

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sightrank.promotion import promote
+from sightrank.registry.promotion import promote
 from sightrank.storage.ads import Ad
 from tests.support.processes import eventually, program
 from tests.support.shapes import shapes

@@ -1,7 +1,7 @@
 import json
 from functools import partial
 
-from sightrank.promotion import promote
+from sightrank.registry.promotion import promote
 from tests.support.processes import eventually
 from tests.support.shapes import shapes
 from tests.support.traffic import put, repeatedly, same

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sightrank.limits import MAX_PICTURE_BYTES
 from sightrank.settings import Settings
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from tests.support.processes import Server, run
 from tests.support.shop import shop_world
 

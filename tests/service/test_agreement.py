@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from sightrank.model_card import model_card
-from sightrank.promotion import promote
+from sightrank.registry.model_card import model_card
+from sightrank.registry.promotion import promote
 from sightrank.spec import load_spec
-from sightrank_export.materials import gathered
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.predicting import score
@@ -20,12 +20,12 @@ from tests.support.shop import read_rows, request_for, write_rows
 def through_torch(shop, model, log):
     workspace = shop.workspace()
     card = model_card(workspace, model)
-    with gathered(workspace, load_spec(shop.spec, [f"data.log={log}"])) as materials:
+    with load_training_data(workspace, load_spec(shop.spec, [f"data.log={log}"])) as training_data:
         learner, ads = (
             Learner.load(workspace, card),
-            materials.dataset.encoded_ads(card.pins, workspace.encodings),
+            training_data.dataset.encoded_ads(card.encoders, workspace.encodings),
         )
-        return score(learner, Batcher(learner, materials.dataset, ads), materials.rows).rows.pctr
+        return score(learner, Batcher(learner, training_data.dataset, ads), training_data.rows).rows.pctr
 
 
 @pytest.mark.parametrize("which", ["live", "other"])

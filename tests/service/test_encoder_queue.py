@@ -6,7 +6,7 @@ import pytest
 
 from sightrank.errors import Unavailable
 from sightrank.storage.encodings import Encoding
-from sightrank_service.encoder_queue import EncoderQueue
+from sightrank_service.ads.encoder_queue import EncoderQueue
 
 
 class GatedEncoder:

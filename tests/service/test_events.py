@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from sightrank.model_listing import list_models
-from sightrank.storage.events import Showing
-from sightrank_service.loop.building import build_log
-from sightrank_service.loop.retention import RecordingBudget, prune
-from sightrank_service.scoring.predicting import predict
+from sightrank.storage.events import Impression
+from sightrank_pipelines.build_log import build_log
+from sightrank_pipelines.list_models import list_models
+from sightrank_pipelines.predict import predict
+from sightrank_pipelines.prune import prune
+from sightrank_service.feedback.recording_budget import RecordingBudget
 from tests.support.processes import eventually
 from tests.support.shop import read_rows, shop_world
 
@@ -124,16 +125,16 @@ def test_a_batch_with_a_bad_event_stores_none(server, shared_shop):
 
 
 def test_events_are_paged_without_gaps(workspace):
-    showings = [
-        Showing(f"20270102{hour}-{n}", ad, 1.0, *[None] * 4)
+    impressions = [
+        Impression(f"20270102{hour}-{n}", ad, 1.0, *[None] * 4)
         for hour in (10, 11)
         for n in range(5)
         for ad in "ab"
     ]
-    workspace.events.add(showings, {}, {})
+    workspace.events.add(impressions, {}, {})
     assert [
-        showing for page in workspace.events.of_hour("2027010210", page=3) for showing in page
-    ] == showings[:10]
+        impression for page in workspace.events.of_hour("2027010210", page=3) for impression in page
+    ] == impressions[:10]
 
 
 def test_recording_keeps_to_its_limit_of_bytes_by_itself(shop, serve):

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from sightrank.promotion import promote
+from sightrank.registry.promotion import promote
 from tests.support.processes import eventually
 
 PROFILE = {"device": "desktop", "age": 23, "clicked_ads": ["ad1"]}

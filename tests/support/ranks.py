@@ -9,8 +9,8 @@ import torch
 from sightrank.errors import Invalid
 from sightrank.settings import Settings
 from sightrank.spec import CodebookSpec
-from sightrank.workspace import Workspace
-from sightrank_export.encoders import ensure_codebook
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.codebook import ensure_codebook
 from sightrank_training.codebook.trainer import train_codebook
 from sightrank_training.distributed import from_first, process_group, rank
 from tests.support.pairs import partly_described

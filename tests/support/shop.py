@@ -9,7 +9,7 @@ import numpy as np
 
 from sightrank.settings import Settings
 from sightrank.spec import load_spec
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from sightrank_cli.demo.world import SPEC, World
 
 FEATURES = """\
@@ -95,15 +95,15 @@ class Shop:
 
     @classmethod
     def train(cls, root, backbones):
-        from sightrank_export.release import release
+        from sightrank_pipelines.train import train
 
         spec, workspace = (
             write_shop(root / "data", backbones),
             Workspace(Settings(workspace=root / "workspace")),
         )
-        live = release(workspace, load_spec(spec), warm_start=False, promote=True)
+        live = train(workspace, load_spec(spec), warm_start=False, promote=True)
         usm = load_spec(spec, ["model.kind=wide_deep_usm", "train.epochs=3", "train.batch_size=256"])
-        other = release(workspace, usm, warm_start=False, promote=False)
+        other = train(workspace, usm, warm_start=False, promote=False)
         key = workspace.keys.create("admin")[1]
         workspace.database.engine.dispose()
         return cls(spec, workspace.folder, key, live.model, other.model)

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from sightrank.features.ads import Pins
+from sightrank.arrays import sigmoid
+from sightrank.features.ads import EncoderVersions
 from sightrank.settings import Settings
 from sightrank.spec import Spec
-from sightrank.workspace import Workspace
-from sightrank_export.materials import gathered
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.calibration import sigmoid
 from sightrank_training.ctr.models.visual import Codebook
 from sightrank_training.ctr.predicting import score
 
@@ -47,15 +47,15 @@ def spec_for(folder, columns, data=(), **sections):
 
 
 @contextmanager
-def materials_for(folder, columns, data=(), **sections):
+def training_data_for(folder, columns, data=(), **sections):
     spec = spec_for(folder, columns, data, **sections)
-    with gathered(Workspace(Settings(workspace=folder / "workspace")), spec) as materials:
-        yield materials
+    with load_training_data(Workspace(Settings(workspace=folder / "workspace")), spec) as training_data:
+        yield training_data
 
 
-def trainer_for(materials, **model):
-    spec = materials.dataset.spec
-    return materials.trainer(spec.model_copy(update={"model": spec.model.model_copy(update=model)}))
+def trainer_for(training_data, **model):
+    spec = training_data.dataset.spec
+    return training_data.trainer(spec.model_copy(update={"model": spec.model.model_copy(update=model)}))
 
 
 def with_noise_for_pictures(trainer, name="noise", width=32):
@@ -66,8 +66,10 @@ def with_noise_for_pictures(trainer, name="noise", width=32):
         "ad_picture": random.normal(size=(ads, width)).astype(np.float32),
         "ad_visual_ids": 1 + random.integers(sizes, size=(ads, 3), dtype=np.int32),
     }
-    pins = Pins(codebook=name, visual_ids=3, picture_width=width)
-    return replace(trainer, pins=pins, codebook=Codebook(width, codewords, True), ads=trainer.ads | pictures)
+    encoders = EncoderVersions(codebook=name, visual_ids=3, picture_width=width)
+    return replace(
+        trainer, encoders=encoders, codebook=Codebook(width, codewords, True), ads=trainer.ads | pictures
+    )
 
 
 def predictions(learner, trainer, rows):

@@ -9,7 +9,7 @@ import torch
 
 from sightrank.errors import Conflict
 from sightrank.settings import Settings
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from sightrank_training.distributed import training_device
 from tests.support import ranks
 

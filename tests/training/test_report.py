@@ -5,9 +5,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from sightrank.evaluation import Predictions, measure_groups
-from sightrank.model_card import REPORT, Details, Provenance, model_card
+from sightrank.registry.model_card import REPORT, Details, Provenance, model_card
 from sightrank.spec import load_spec
-from sightrank_export.materials import gathered
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.report.baseline import compare_with_baseline, relative_improvement
 from sightrank_training.report.charts import reliability_bins
 from sightrank_training.report.page import write_report
@@ -33,14 +33,16 @@ def report(workspace, tmp_path):
         ]
         write_rows(tmp_path / "log.csv", log)
         (tmp_path / "spec.toml").write_text(SPEC)
-        with gathered(workspace, spec := load_spec(tmp_path / "spec.toml", overrides)) as materials:
-            trial = (trainer := materials.trainer(spec)).trial(materials.rows)
+        with load_training_data(
+            workspace, spec := load_spec(tmp_path / "spec.toml", overrides)
+        ) as training_data:
+            trial = (trainer := training_data.trainer(spec)).trial(training_data.rows)
             training = Provenance(
                 rows=len(log), daily_rows=1, since=None, until=None, refusals=list(refusals)
             )
             details = Details(
                 spec=spec.model_dump(),
-                pins=trainer.pins,
+                encoders=trainer.encoders,
                 unknown_rows={},
                 ad_columns=[],
                 calibration={},

@@ -3,7 +3,7 @@ import pytest
 
 from sightrank_training.ctr.data.dataset import stacked
 from sightrank_training.ctr.data.splitting import split
-from tests.support.simulation import impressions, materials_for, trainer_for
+from tests.support.simulation import impressions, trainer_for, training_data_for
 
 LOG = impressions(6_000)
 _clicked = {}
@@ -14,33 +14,35 @@ for _user, _ad, _click in zip(LOG["user"], LOG["ad"], LOG["click"], strict=True)
 
 
 @pytest.fixture(scope="module", params=["time", "random"])
-def materials(request, tmp_path_factory):
+def training_data(request, tmp_path_factory):
     features, train = {"clicked": {"side": "request", "type": "ads"}}, {"epochs": 1, "batch_size": 2_000}
     folder = tmp_path_factory.mktemp("split")
-    with materials_for(folder, LOG, {"split": request.param}, features=features, train=train) as materials:
-        yield materials
+    with training_data_for(
+        folder, LOG, {"split": request.param}, features=features, train=train
+    ) as training_data:
+        yield training_data
 
 
 @pytest.fixture(scope="module")
-def parts(materials):
-    return [stacked(list(part)) for part in split(materials.rows, hold_out_ads=True)]
+def parts(training_data):
+    return [stacked(list(part)) for part in split(training_data.rows, hold_out_ads=True)]
 
 
 def test_every_row_is_on_one_side(parts):
     assert sorted(np.concatenate([part["order"] for part in parts])) == list(range(6_000))
 
 
-def test_whole_ads_and_some_rows_of_the_others_are_held_out(materials, parts):
+def test_whole_ads_and_some_rows_of_the_others_are_held_out(training_data, parts):
     training, validation = parts
     is_new = ~np.isin(validation["ad"], training["ad"])
     assert [is_new.sum() / 6_000, (~is_new).sum() / 6_000] == pytest.approx([0.12, 0.09], abs=0.015)
     is_later = validation["time"][~is_new].min() > training["time"].max()
-    assert is_later == (materials.dataset.spec.data.split == "time")
+    assert is_later == (training_data.dataset.spec.data.split == "time")
 
 
-def test_training_histories_give_no_held_out_click_away(materials, parts):
+def test_training_histories_give_no_held_out_click_away(training_data, parts):
     training, validation = parts
-    users = [materials.dataset.users(part) for part in parts]
+    users = [training_data.dataset.users(part) for part in parts]
     held_out = set(zip(users[1][validation["click"]], validation["ad"][validation["click"]], strict=True))
     remembered = {
         (user, ad)
@@ -52,8 +54,8 @@ def test_training_histories_give_no_held_out_click_away(materials, parts):
     assert {ad for _, ad in remembered} <= set(training["ad"])
 
 
-def test_only_training_rows_make_the_vocabulary_and_its_counts(materials, parts):
-    layout = trainer_for(materials).trial(materials.rows).learner.layout
+def test_only_training_rows_make_the_vocabulary_and_its_counts(training_data, parts):
+    layout = trainer_for(training_data).trial(training_data.rows).learner.layout
     ads, counts = np.unique(LOG["ad"][parts[0]["order"]], return_counts=True)
     found = {int(ad): layout.counts[row] for ad, row in layout.vocabularies["ad"].rows.items()}
     assert found == dict(zip(ads, counts, strict=True))

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 
-from sightrank.model_card import model_card
+from sightrank.registry.model_card import model_card
 from sightrank.settings import Settings
 from sightrank.spec import load_spec
-from sightrank.workspace import Workspace
-from sightrank_export.materials import gathered
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.learner import Learner
 from tests.support.processes import environment, free_port
 from tests.support.simulation import impressions, predictions, spec_for
@@ -34,8 +34,8 @@ def test_two_processes_train_the_same_model_as_one(tmp_path):
     workspace, spec = Workspace(Settings(workspace=tmp_path / "workspace", device="cpu")), load_spec(path)
     assert workspace.bundles.ids("model") == [json.loads(done.stdout)["model"]]
 
-    with gathered(workspace, spec) as materials:
-        trainer, rows = materials.trainer(spec), materials.rows
+    with load_training_data(workspace, spec) as training_data:
+        trainer, rows = training_data.trainer(spec), training_data.rows
         learners = Learner.load(workspace, model_card(workspace)), trainer.final(trainer.trial(rows), rows)[0]
         together, alone = (predictions(learner, trainer, rows).pctr for learner in learners)
     assert alone.std() > 0.05

@@ -25,7 +25,7 @@ def import_ads(
     Example: sightrank ads import new-ads.csv
     """
     from sightrank.progress import note
-    from sightrank_service.catalogue_transfer import import_ads
+    from sightrank_pipelines.import_ads import import_ads
 
     done = import_ads(open_workspace(workspace), file, advertiser)
     for fault in done.faults:
@@ -45,7 +45,7 @@ def export_ads(
 
     Example: sightrank ads export backup/ads.csv
     """
-    from sightrank_service.catalogue_transfer import export_ads
+    from sightrank_pipelines.export_ads import export_ads
 
     count = export_ads(open_workspace(workspace), file)
     show(as_json, {"ads": count, "out": str(file)}, f"Wrote {count:,} ads to {file}")

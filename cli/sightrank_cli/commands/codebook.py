@@ -22,9 +22,9 @@ def train(
     from sightrank.spec import load_spec
 
     loaded = load_spec(spec, overrides or [])
-    from sightrank_export.release import release_codebook
+    from sightrank_pipelines.codebook import train_new_codebook
 
-    if bundle := release_codebook(open_workspace(workspace), loaded):
+    if bundle := train_new_codebook(open_workspace(workspace), loaded):
         result = {
             "codebook": bundle.id,
             "sizes": bundle.details["sizes"],
@@ -36,7 +36,7 @@ def train(
 @app.command()
 def encode(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Encode stored creatives that lack the newest codebook's IDs, or a deployed model's. It resumes."""
-    from sightrank.coverage import cover_catalogue
+    from sightrank_pipelines.encode_creatives import encode_creatives
 
-    codebook = cover_catalogue(open_workspace(workspace))
+    codebook = encode_creatives(open_workspace(workspace))
     show(as_json, {"codebook": codebook}, f"Every creative has visual IDs from {codebook}")

@@ -27,9 +27,9 @@ def compare(
     from sightrank.spec import load_spec
 
     loaded = load_spec(spec, overrides or [])
-    from sightrank_export import comparison
+    from sightrank_pipelines.compare import compare
 
-    rows = comparison.compare(open_workspace(workspace), loaded, study, repeats)
+    rows = compare(open_workspace(workspace), loaded, study, repeats)
     legend = f'Changes are relative to "{rows[0]["variant"]}", with 95% intervals from resampling ads.'
     show(as_json, {"variants": rows}, f"{comparison_table(rows)}\n\n{legend}")
 

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from sightrank.clock import DAY, HOUR
 from sightrank.errors import Invalid
 from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
 from sightrank_cli.output import show, table
 
 app = typer.Typer(name="events", help="Turn impressions and clicks into a training log.")
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": HOUR, "d": DAY}
 
 
 @app.command()
@@ -30,7 +31,7 @@ def build(
     """
     if not (duration := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", window)):
         raise Invalid(f"--window {window}: expected a duration such as 90s, 30m, 2h or 1d")
-    from sightrank_service.loop.building import build_log
+    from sightrank_pipelines.build_log import build_log
 
     counts = build_log(open_workspace(workspace), out, float(duration[1]) * _SECONDS[duration[2]])
     show(as_json, counts, table([name.replace("_", " ") for name in counts], [list(counts.values())]))
@@ -38,7 +39,7 @@ def build(
 
 def prune(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Remove old events, requests, models and creatives."""
-    from sightrank_service.loop.retention import prune
+    from sightrank_pipelines.prune import prune
 
     removed = prune(open_workspace(workspace))
     show(

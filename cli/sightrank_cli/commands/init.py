@@ -29,8 +29,8 @@ def init(
 
     Example: sightrank init clicks.csv --ads ads.csv
     """
-    from sightrank.drafting.draft import draft
-    from sightrank.drafting.writing import as_toml
+    from sightrank_pipelines.draft.draft import draft
+    from sightrank_pipelines.draft.writing import as_toml
 
     if out.exists():
         raise Conflict(f"{out} already exists; remove it, or choose another --out")

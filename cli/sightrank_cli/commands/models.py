@@ -26,7 +26,7 @@ _COLUMNS = (
 @app.command("list")
 def list_models(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """List models, newest first, with validation metrics and what `events build` has seen of them live."""
-    from sightrank.model_listing import list_models
+    from sightrank_pipelines.list_models import list_models
 
     models = list_models(open_workspace(workspace))
     rows = [
@@ -55,7 +55,7 @@ def promote(
 
     Example: sightrank models promote model-20270102-093000-5f2a --share 0.05
     """
-    from sightrank.promotion import promote
+    from sightrank.registry.promotion import promote
 
     promote(open_workspace(workspace), model, share)
     state = "is live" if share == 1 else f"is the canary, for {share:.1%} of users"
@@ -65,7 +65,7 @@ def promote(
 @app.command()
 def rollback(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """End the canary or, if there is none, return to the previous model."""
-    from sightrank.promotion import rollback
+    from sightrank.registry.promotion import rollback
 
     model = rollback(open_workspace(workspace))
     show(as_json, {"model": model}, f"{model} is live")

@@ -23,7 +23,7 @@ def predict(
 
     Example: sightrank predict today.csv --out scored.csv
     """
-    from sightrank_service.scoring.predicting import predict
+    from sightrank_pipelines.predict import predict
 
     result = predict(open_workspace(workspace), log, out, model)
     show(as_json, result, f"Wrote {result['rows']:,} rows to {out}")
@@ -43,7 +43,7 @@ def evaluate(
 
     Example: sightrank evaluate test.csv.gz --json
     """
-    from sightrank_service.scoring.evaluating import evaluate
+    from sightrank_pipelines.evaluate import evaluate
 
     metrics = evaluate(open_workspace(workspace), log, model, negative_sampling_rate)
     show(as_json, metrics, metrics_table(metrics))

@@ -33,9 +33,9 @@ def train(
     from sightrank.spec import load_spec
 
     loaded = load_spec(spec, overrides or [])
-    from sightrank_export.release import release
+    from sightrank_pipelines.train import train
 
-    if not (done := release(open_workspace(workspace), loaded, warm_start, promote)):
+    if not (done := train(open_workspace(workspace), loaded, warm_start, promote)):
         return  # another process of this torchrun job reports
     state = (
         "is live" if done.promoted else f"is not live; `sightrank models promote {done.model}` makes it so"

@@ -16,13 +16,13 @@ import httpx
 from sightrank.api import Candidate
 from sightrank.client import Client
 from sightrank.errors import Conflict, Unavailable
-from sightrank.model_card import model_cards
 from sightrank.progress import note
+from sightrank.registry.model_card import model_cards
 from sightrank.spec import load_spec
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 from sightrank_cli.demo.world import COLOURS, DrawnAd, World
 from sightrank_cli.output import metrics_table, table
-from sightrank_export.release import release
+from sightrank_pipelines.train import train
 
 _START_SECONDS = 60
 
@@ -33,7 +33,7 @@ def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
         raise Conflict(f"{workspace.folder} holds your own models; give the demo another --workspace")
     world = World()
     note(f"Drawing {len(world.ads)} ads. The clicks on them are simulated, so the figures below are too.")
-    done = release(workspace, load_spec(world.write(folder), overrides), warm_start=False, promote=True)
+    done = train(workspace, load_spec(world.write(folder), overrides), warm_start=False, promote=True)
     assert done
     print(f"Trained {done.model} on simulated clicks. On validation rows:\n{metrics_table(done.metrics)}")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sightrank.arrays import Array
+from sightrank.arrays import Array, sigmoid
 
 COLOURS = {
     "red": (215, 40, 40),
@@ -97,8 +97,7 @@ class World:
         logits = (
             self.colour_tastes[users, colours] + self.shape_tastes[users, shapes] + appeal - 0.4 * devices - 2
         )
-        rates: Array = 1 / (1 + np.exp(-logits))
-        return rates
+        return sigmoid(logits)
 
     def write(self, folder: Path, rows: int = 60_000) -> Path:
         """Writes the pictures, the catalogue, a week's log and a spec, and returns the spec's path."""

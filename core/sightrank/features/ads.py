@@ -17,7 +17,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encodings, content_hash
 
 
-class Pins(msgspec.Struct, frozen=True):
+class EncoderVersions(msgspec.Struct, frozen=True):
     """The encoders that a model was trained with, and the shapes of what they give."""
 
     codebook: str | None = None
@@ -31,7 +31,9 @@ def sentence(ad: Ad, name: str) -> str:
     return str(lenient("sentence", ad.features.get(name)) or "")
 
 
-def encode_ads(feature_map: FeatureMap, pins: Pins, ads: Sequence[Ad], encodings: Encodings) -> Arrays:
+def encode_ads(
+    feature_map: FeatureMap, encoders: EncoderVersions, ads: Sequence[Ad], encodings: Encodings
+) -> Arrays:
     spec = feature_map.spec
     records = [ad.features | {spec.data.ad_id: ad.ad_id} for ad in ads]
     try:
@@ -41,22 +43,22 @@ def encode_ads(feature_map: FeatureMap, pins: Pins, ads: Sequence[Ad], encodings
         arrays = feature_map.encode(
             "ad", [{n: lenient(t, r.get(n)) for n, t in types.items()} for r in records]
         )
-    if pins.codebook:
-        found = encodings.find(pins.codebook, (ad.image_sha256 for ad in ads if ad.image_sha256))
-        ids = np.zeros((len(ads), pins.visual_ids), np.int32)
-        arrays["ad_picture"] = pictures = np.zeros((len(ads), pins.picture_width), np.float32)
+    if encoders.codebook:
+        found = encodings.find(encoders.codebook, (ad.image_sha256 for ad in ads if ad.image_sha256))
+        ids = np.zeros((len(ads), encoders.visual_ids), np.int32)
+        arrays["ad_picture"] = pictures = np.zeros((len(ads), encoders.picture_width), np.float32)
         for row, ad in enumerate(ads):
             if encoding := found.get(ad.image_sha256 or ""):
                 ids[row], pictures[row] = [code + 1 for code in encoding.ids], encoding.vector
-        if pins.visual_ids:
+        if encoders.visual_ids:
             arrays["ad_visual_ids"] = ids
-    if pins.text_encoder:
+    if encoders.text_encoder:
         names = spec.names(type="sentence")
         hashes = [content_hash(sentence(ad, name)) for ad in ads for name in names]
-        found = encodings.find(pins.text_encoder, set(hashes) - {content_hash("")})
-        vectors = np.zeros((len(hashes), pins.sentence_width), np.float32)
+        found = encodings.find(encoders.text_encoder, set(hashes) - {content_hash("")})
+        vectors = np.zeros((len(hashes), encoders.sentence_width), np.float32)
         for row, sha256 in enumerate(hashes):
             if encoding := found.get(sha256):
                 vectors[row] = encoding.vector
-        arrays["ad_sentences"] = vectors.reshape(len(ads), len(names), pins.sentence_width)
+        arrays["ad_sentences"] = vectors.reshape(len(ads), len(names), encoders.sentence_width)
     return arrays

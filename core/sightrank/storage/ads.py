@@ -8,8 +8,9 @@ import msgspec
 import sqlalchemy as sa
 
 from sightrank.errors import Forbidden, NotFound
+from sightrank.parallel import batched
 from sightrank.storage import schema
-from sightrank.storage.database import Database, batched
+from sightrank.storage.database import Database
 
 _table = schema.ads
 
@@ -39,7 +40,7 @@ def _ads(rows: Iterable[Any]) -> list[Ad]:
     return [Ad(ad_id, _decode(features), *rest) for ad_id, features, *rest in rows]
 
 
-def refreshes(stored: Ad | None) -> bool:
+def follows_file(stored: Ad | None) -> bool:
     """Whether a spec's file may overwrite this ad: it never undoes an upload or a deletion."""
     return stored is None or (stored.source == "file" and not stored.deleted)
 
@@ -109,7 +110,7 @@ class Ads:
     def refresh(self, ads: Sequence[Ad]) -> int:
         """Brings ads in line with a spec's file."""
         return self._write(
-            ads, lambda ad, old: ad if refreshes(old) and not (old and old.same_content(ad)) else None
+            ads, lambda ad, old: ad if follows_file(old) and not (old and old.same_content(ad)) else None
         )
 
     def delete(self, ad_id: str, advertiser: str | None) -> None:

@@ -73,18 +73,18 @@ class Cache:
     def delete(self, key: str) -> None:
         self._attempt(lambda client: client.delete(f"sightrank:{key}"))
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """Hints to every scorer that the database has changed."""
         self._attempt(lambda client: client.publish(_CHANNEL, b""))
 
-    def listen(self, on_ring: Callable[[], None], stop: Event) -> None:
+    def listen(self, on_change: Callable[[], None], stop: Event) -> None:
         """Blocks until `stop`, on a connection of its own. It also keeps `failing` current."""
         while self._url and not stop.is_set():
             with suppress(redis.RedisError), self._connect() as client, client.pubsub() as channel:
                 channel.subscribe(_CHANNEL)
                 while not stop.is_set():
                     if channel.get_message(timeout=1):
-                        on_ring()
+                        on_change()
                     else:
                         self._attempt(redis.Redis.ping)
             self._attempt(redis.Redis.ping)

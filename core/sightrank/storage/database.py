@@ -3,13 +3,12 @@
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import islice
 from pathlib import Path
 from threading import Lock
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -17,7 +16,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sightrank.errors import Conflict, Invalid, Unavailable
 from sightrank.storage import schema
 
-T = TypeVar("T")
 Topic = Literal["ads", "users", "setup"]
 
 REVISION = "1"
@@ -32,13 +30,6 @@ abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lamb
 class Head(NamedTuple):
     change: int
     mark: str
-
-
-def batched(items: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
-    """Splits work into lists that fit one statement's parameters."""
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 class Database:

@@ -8,11 +8,13 @@ import numpy as np
 import sqlalchemy as sa
 
 from sightrank.arrays import Array
+from sightrank.clock import DAY
+from sightrank.parallel import batched
 from sightrank.storage import schema
 from sightrank.storage.cache import Cache
-from sightrank.storage.database import Database, batched
+from sightrank.storage.database import Database
 
-_CACHE_SECONDS = 30 * 86_400
+_CACHE_SECONDS = 30 * DAY
 
 
 class Encoding(msgspec.Struct, frozen=True, array_like=True, gc=False):

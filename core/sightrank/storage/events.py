@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from sightrank.parallel import batched
 from sightrank.storage import schema
-from sightrank.storage.database import Database, batched
+from sightrank.storage.database import Database
 from sightrank.storage.users import Users
 
 _table = schema.events
@@ -18,7 +19,7 @@ HOUR_DIGITS = 10
 """A request ID starts with its UTC hour, as YYYYMMDDHH."""
 
 
-class Showing(NamedTuple):
+class Impression(NamedTuple):
     request_id: str
     ad_id: str
     shown: float | None
@@ -30,7 +31,7 @@ class Showing(NamedTuple):
 
 class HourSummary(NamedTuple):
     hour: str
-    showings: int
+    impressions: int
     last_received: float
 
 
@@ -41,7 +42,7 @@ class Events:
 
     def add(
         self,
-        showings: Sequence[Showing],
+        impressions: Sequence[Impression],
         clickers: Mapping[tuple[str, str], str],
         histories: Mapping[str, int],
     ) -> None:
@@ -56,9 +57,9 @@ class Events:
             else:
                 connection = stack.enter_context(self._database.connect())
             # One order for all writers, so that two batches cannot deadlock.
-            ordered = sorted(showings, key=lambda showing: showing[:2])
+            ordered = sorted(impressions, key=lambda impression: impression[:2])
             connection.execute(
-                self._merge, [showing._asdict() | {"received": received} for showing in ordered]
+                self._merge, [impression._asdict() | {"received": received} for impression in ordered]
             )
 
     @cached_property
@@ -66,7 +67,7 @@ class Events:
         insert = self._database.upsert(_table)
         old, new = _table.c, insert.excluded
         merged: dict[str, Any] = {
-            name: sa.func.coalesce(old[name], new[name]) for name in Showing._fields[2:]
+            name: sa.func.coalesce(old[name], new[name]) for name in Impression._fields[2:]
         }
         for name in ("shown", "clicked"):
             merged[name] = sa.case((new[name] < old[name], new[name]), else_=merged[name])
@@ -81,12 +82,14 @@ class Events:
         )
         return [HourSummary(*row) for row in self._database.rows(query)]
 
-    def of_hour(self, hour: str, page: int = 20_000) -> Iterator[list[Showing]]:
-        query = sa.select(*(_table.c[name] for name in Showing._fields)).order_by(*_KEY.clauses).limit(page)
+    def of_hour(self, hour: str, page: int = 20_000) -> Iterator[list[Impression]]:
+        query = (
+            sa.select(*(_table.c[name] for name in Impression._fields)).order_by(*_KEY.clauses).limit(page)
+        )
         query = query.where(_table.c.request_id < str(int(hour) + 1))
         last = (hour, "")
         while rows := self._database.rows(query.where(last < _KEY)):
-            yield [Showing(*row) for row in rows]
+            yield [Impression(*row) for row in rows]
             last = rows[-1][:2]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from sightrank.clock import HOUR
 from sightrank.storage import schema
 from sightrank.storage.database import Database
 
@@ -40,7 +41,7 @@ class Outcomes:
         )
         if latest_hours:
             newest = sa.select(sa.func.max(_table.c.hour)).correlate(None).scalar_subquery()
-            query = query.where(_table.c.hour > newest - 3600 * latest_hours)
+            query = query.where(_table.c.hour > newest - HOUR * latest_hours)
         return [
             Outcome(m, new, int(shown), int(clicks), *sums)
             for m, new, shown, clicks, *sums in self._database.rows(query)

@@ -9,9 +9,10 @@ import msgspec
 import sqlalchemy as sa
 
 from sightrank.features.feature_map import lenient
+from sightrank.parallel import batched
 from sightrank.storage import schema
 from sightrank.storage.cache import Cache
-from sightrank.storage.database import Database, batched
+from sightrank.storage.database import Database
 from sightrank.storage.encodings import content_hash
 
 _table = schema.users

@@ -46,7 +46,7 @@ def carried_columns(spec: Spec, batch: pa.RecordBatch) -> list[str]:
     return [name for name in (*spec.names("ad"), IMAGE_HASH) if name in batch.schema.names]
 
 
-class Sighting(NamedTuple):
+class LoggedAd(NamedTuple):
     """An ad, and what a log's row says of it. A null cell says nothing, and an empty one says "none"."""
 
     ad_id: str
@@ -61,12 +61,12 @@ class Sighting(NamedTuple):
         return replace(ad, features=features, image_sha256=self.said.get(IMAGE_HASH, ad.image_sha256) or None)
 
 
-def sightings(spec: Spec, batch: pa.RecordBatch) -> tuple[list[Sighting], Array]:
-    """The distinct sightings in a batch, and each row's place among them."""
+def logged_ads(spec: Spec, batch: pa.RecordBatch) -> tuple[list[LoggedAd], Array]:
+    """The distinct logged_ads in a batch, and each row's place among them."""
     ad_ids, places = distinct(batch[spec.data.ad_id])
     versions = places.astype(np.int64)
     if not (carried := carried_columns(spec, batch)):
-        return [Sighting(ad_id, {}) for ad_id in ad_ids], versions
+        return [LoggedAd(ad_id, {}) for ad_id in ad_ids], versions
     for name in carried:
         column = pc.binary_join(batch[name], "\x1f") if pa.types.is_list(batch[name].type) else batch[name]
         codes = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
@@ -75,7 +75,7 @@ def sightings(spec: Spec, batch: pa.RecordBatch) -> tuple[list[Sighting], Array]
     # With no file of ads to fall back on, a null can only mean "none".
     blank = {} if spec.data.ads else {name: "" for name in carried if name != IMAGE_HASH}
     said = (blank | {name: value for name, value in row.items() if value is not None} for row in rows)
-    return [*map(Sighting, (ad_ids[place] for place in places[firsts]), said)], versions
+    return [*map(LoggedAd, (ad_ids[place] for place in places[firsts]), said)], versions
 
 
 def is_empty(value: object) -> bool:

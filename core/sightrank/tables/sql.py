@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from sightrank.graphs import usable_cores
+from sightrank.parallel import usable_cores
 
 
 def connect() -> duckdb.DuckDBPyConnection:

@@ -134,7 +134,7 @@ class Table:
                 found += [f"{source.path} row {row + 1}: {reason}" for row, reason in sorted(mine.items())]
         return found[:_MAX_EXAMPLES]
 
-    def settle(
+    def check_bad_rows(
         self, skip_bad_rows: bool, remedy: str = "Fix them, or set data.skip_bad_rows = true."
     ) -> None:
         """Refuses a table that had bad rows or, if they may be skipped, says which were."""

@@ -5,30 +5,28 @@ import time
 
 from sightrank.errors import Forbidden, RateLimited, Unauthorized
 from sightrank.storage.keys import Key, Scope, key_hash
-from sightrank_service.follower import Follower
+from sightrank_service.runtime.change_feed import ChangeFeed
 
 _FRESH_KEY_SECONDS = 0.5
 _BURST_SECONDS = 2
 
 
 class Access:
-    def __init__(self, follower: Follower, uploads_per_second: float) -> None:
-        self._follower = follower
+    def __init__(self, feed: ChangeFeed, uploads_per_second: float) -> None:
+        self._feed = feed
         self._rate = uploads_per_second
         self._due: dict[str, float] = {}
 
     def known_key(self, authorization: bytes) -> Key | None:
         scheme, _, secret = authorization.partition(b" ")
-        return (
-            self._follower.setup.keys.get(key_hash(secret.strip())) if scheme.lower() == b"bearer" else None
-        )
+        return self._feed.config.keys.get(key_hash(secret.strip())) if scheme.lower() == b"bearer" else None
 
     async def fresh_key(self, authorization: bytes) -> Key | None:
         """A key may have been made a moment ago, so an unknown one waits for a look at the database."""
         asked = time.monotonic()
-        if b" sr_" in authorization and self._follower.database_answers:
-            self._follower.wake.set()
-            while not self._follower.synced_since(asked) and time.monotonic() < asked + _FRESH_KEY_SECONDS:
+        if b" sr_" in authorization and self._feed.database_answers:
+            self._feed.wake.set()
+            while not self._feed.synced_since(asked) and time.monotonic() < asked + _FRESH_KEY_SECONDS:
                 await asyncio.sleep(0.005)
         return self.known_key(authorization)
 

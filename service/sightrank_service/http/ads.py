@@ -9,15 +9,15 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 
-from sightrank import pictures
 from sightrank.api import AdRecord, Deleted, LookAlikes
+from sightrank.encoders import pictures
 from sightrank.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from sightrank.limits import MAX_FEATURES_BYTES, MAX_PICTURE_BYTES
+from sightrank_service.ads.look_alikes import look_alikes
+from sightrank_service.ads.uploads import ad_record, shown_codebook
 from sightrank_service.http.handling import advertiser_of, path_id, reply, service_of
 from sightrank_service.http.openapi import PICTURE, UPLOAD_FORM, AdId, described
 from sightrank_service.http.wire import BODY_SECONDS, decode
-from sightrank_service.look_alikes import look_alikes
-from sightrank_service.uploads import ad_record, shown_codebook
 
 router = APIRouter(prefix="/v1/ads", tags=["Ads"])
 
@@ -43,7 +43,7 @@ async def get_ad(request: Request, ad_id: AdId) -> Response:
 
     def read() -> AdRecord:
         ad = service.workspace.ads.get(path_id(ad_id, "ad_id"), advertiser_of(request))
-        codebook = shown_codebook(service.follower.setup)
+        codebook = shown_codebook(service.feed.config)
         return ad_record(ad, codebook, service.workspace.encodings.of(codebook, ad.image_sha256))
 
     return reply(await service.in_stores(read))
@@ -63,7 +63,7 @@ async def similar_ads(
 ) -> Response:
     """Ads that share a visual ID with this one, among those that the key may see. Needs scope `upload`."""
     service, ad_id = service_of(request), path_id(ad_id, "ad_id")
-    codebook = shown_codebook(service.follower.setup)
+    codebook = shown_codebook(service.feed.config)
     search = partial(look_alikes, service.workspace, codebook, ad_id, advertiser_of(request), limit)
     return reply(await service.in_stores(search))
 

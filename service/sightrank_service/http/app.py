@@ -19,20 +19,20 @@ from starlette.exceptions import HTTPException
 from sightrank.api import Problem
 from sightrank.errors import Invalid, SightrankError
 from sightrank.settings import load_settings
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
+from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
 from sightrank_service.http import ads, feedback, probes
-from sightrank_service.http.front import MAX_UPLOAD_BYTES, Front
+from sightrank_service.http.gateway import MAX_UPLOAD_BYTES, Gateway
 from sightrank_service.http.openapi import complete_schema
 from sightrank_service.http.wire import BodyReader, problem
-from sightrank_service.logs import configure_logging
+from sightrank_service.runtime.logs import configure_logging
 from sightrank_service.service import Service
-from sightrank_service.uploads import MAX_CONCURRENT_UPLOADS
 
 _CONSOLE = Path(__file__).parent / "console"
 _CONSOLE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; form-action 'none'"
 
 
-def create_app() -> Front:
+def create_app() -> Gateway:
     settings = load_settings()
     configure_logging(settings.log_level)
     service = Service(Workspace(settings))
@@ -64,7 +64,7 @@ def create_app() -> Front:
     app.add_api_route("/", _console, include_in_schema=False)
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     complete_schema(app)
-    return Front(service, app, app.state.bodies)
+    return Gateway(service, app, app.state.bodies)
 
 
 async def _console() -> FileResponse:
@@ -72,7 +72,7 @@ async def _console() -> FileResponse:
 
 
 async def _only_post() -> None:
-    """Never runs, since `Front` answers first. It makes the router give other methods a 405."""
+    """Never runs, since `Gateway` answers first. It makes the router give other methods a 405."""
 
 
 async def _explain(_: Request, error: Any) -> Response:

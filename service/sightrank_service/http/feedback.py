@@ -8,10 +8,10 @@ from sightrank import api
 from sightrank.errors import Conflict, NotFound
 from sightrank.features.values import token
 from sightrank.limits import MAX_FEATURES_BYTES
-from sightrank.model_card import ModelCard
+from sightrank.registry.model_card import ModelCard
+from sightrank_service.feedback.events import clickers, impressions
 from sightrank_service.http.handling import json_body, path_id, reply, service_of
 from sightrank_service.http.openapi import UserId, described
-from sightrank_service.loop.intake import clickers, showings
 
 router = APIRouter(prefix="/v1")
 
@@ -20,15 +20,15 @@ router = APIRouter(prefix="/v1")
 async def post_events(request: Request) -> Response:
     """Takes impressions and clicks, in any order and with any repeats. Needs scope `score`."""
     service, events = service_of(request), (await json_body(request, api.EventBatch)).events
-    histories = service.follower.setup.declarations.histories if service.profiles.in_use else {}
+    histories = service.feed.config.declarations.histories if service.profiles.in_use else {}
 
     def store() -> None:
-        if checked := showings(events):
+        if checked := impressions(events):
             service.recorder.flush_unless_stuck()  # so that these can be joined once they are acknowledged
             users = clickers(service.workspace, events) if histories else {}
             service.workspace.events.add(checked, users, histories)
             if users:
-                service.follower.sync()
+                service.feed.sync()
 
     await service.in_stores(store)
     clicks = sum(event.type == "click" for event in events)
@@ -44,7 +44,7 @@ async def put_user(request: Request, user_id: UserId) -> Response:
     """Replaces a user's stored request features. Needs scope `score`."""
     service, user_id = service_of(request), _user(user_id)
     features = (await json_body(request, api.ProfileUpdate, MAX_FEATURES_BYTES)).features
-    service.follower.setup.declarations.check("request", features)
+    service.feed.config.declarations.check("request", features)
     await service.change(partial(service.workspace.users.put, user_id, features))
     return reply(api.Profile(user_id, features))
 
@@ -69,11 +69,11 @@ async def delete_user(request: Request, user_id: UserId) -> Response:
 @router.get("/models", tags=["Models"], openapi_extra=described(api.Models, (409,)))
 async def get_models(request: Request) -> Response:
     """The live model and any canary, with their features and validation metrics. Needs scope `score`."""
-    setup = service_of(request).follower.setup
-    deployed = setup.deployment
-    if not (live := setup.cards.get(deployed.live or "")):
+    config = service_of(request).feed.config
+    deployed = config.deployment
+    if not (live := config.cards.get(deployed.live or "")):
         raise Conflict("no model is live yet; run `sightrank train`")
-    canary, share = setup.cards.get(deployed.canary or ""), deployed.canary_share
+    canary, share = config.cards.get(deployed.canary or ""), deployed.canary_share
     return reply(api.Models(_info(live, 1 - share), _info(canary, share) if canary else None))
 
 
@@ -86,4 +86,4 @@ def _info(card: ModelCard, share: float) -> api.ModelInfo:
         name: api.FeatureInfo(feature.side, feature.type) for name, feature in card.spec.features.items()
     }
     kind, metrics = card.spec.model.kind, card.details.metrics
-    return api.ModelInfo(card.id, kind, card.created, share, card.pins.codebook, features, metrics)
+    return api.ModelInfo(card.id, kind, card.created, share, card.encoders.codebook, features, metrics)

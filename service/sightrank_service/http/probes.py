@@ -11,7 +11,7 @@ router = APIRouter(tags=["Operations"])
 
 def _readiness(request: Request) -> Readiness:
     service = service_of(request)
-    live = service.fleet.lineup.live
+    live = service.router.serving.live
     return Readiness(service.ready, live.model.id if live else None, service.uploads.encoders.device)
 
 

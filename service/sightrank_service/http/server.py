@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import uvicorn
 
-from sightrank.graphs import usable_cores
-from sightrank.workspace import Workspace
-from sightrank_service.logs import configure_logging
+from sightrank.parallel import usable_cores
+from sightrank.storage.workspace import Workspace
+from sightrank_service.runtime.logs import configure_logging
 from sightrank_service.service import check_device
 
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers' 60 s, or they reuse a closing connection

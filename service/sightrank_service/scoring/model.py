@@ -7,10 +7,10 @@ import numpy as np
 from sightrank.arrays import Array, Arrays
 from sightrank.features.ads import encode_ads
 from sightrank.graphs import Graph
-from sightrank.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, ROWS_GRAPH, ModelCard
+from sightrank.registry.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, ROWS_GRAPH, ModelCard
 from sightrank.storage.ads import Ad
-from sightrank.workspace import Workspace
-from sightrank_service.scoring.catalogue import Catalogue
+from sightrank.storage.workspace import Workspace
+from sightrank_service.scoring.ad_tables import AdTables
 
 
 class Model:
@@ -35,14 +35,8 @@ class Model:
 
     def ad_parts(self, ads: Sequence[Ad]) -> Arrays:
         """The ads' precomputed rows, as the tables that the scoring graphs take."""
-        inputs = encode_ads(self.feature_map, self.card.pins, ads, self._encodings)
+        inputs = encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
         return dict(zip(self._ad_graph.outputs, self._ad_graph.run(inputs | self._embeddings), strict=True))
 
-    def new_catalogue(self, expected_ads: int) -> Catalogue:
-        return Catalogue(self.ad_parts([Ad("")]), expected_ads)
-
-
-def probabilities(logits: Array) -> Array:
-    """In double precision: ONNX Runtime's sigmoid is an approximation that loses small rates."""
-    result: Array = 1 / (1 + np.exp(np.minimum(-logits, 700), dtype=np.float64))
-    return result
+    def new_ad_tables(self, expected_ads: int) -> AdTables:
+        return AdTables(self.ad_parts([Ad("")]), expected_ads)

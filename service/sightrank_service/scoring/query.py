@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from sightrank.api import ScoreRequest
-from sightrank.declarations import Declarations
 from sightrank.errors import TooLarge
 from sightrank.features.values import token
 from sightrank.limits import MAX_CANDIDATES
+from sightrank.registry.declarations import Declarations
 
 
 class Query(Struct, gc=False):

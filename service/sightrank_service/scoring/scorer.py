@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Struct
 
 from sightrank.api import Result
-from sightrank.arrays import Array, Arrays
-from sightrank.storage.database import batched
-from sightrank.workspace import Workspace
-from sightrank_service.scoring.model import Model, probabilities
+from sightrank.arrays import Array, Arrays, sigmoid
+from sightrank.parallel import batched
+from sightrank.storage.workspace import Workspace
+from sightrank_service.scoring.model import Model
 from sightrank_service.scoring.query import Query
 
 SMALL_REQUEST = 16
@@ -35,11 +35,11 @@ class Ranking(Struct, gc=False):
 
 
 class Scorer:
-    """A model with its catalogue, which has seen every change up to `change`."""
+    """A model with its ad_tables, which has seen every change up to `change`."""
 
     def __init__(self, workspace: Workspace, model_id: str, pause: Callable[[], None]) -> None:
         self.model = Model(workspace, model_id, pause)
-        self.catalogue = self.model.new_catalogue(workspace.ads.count())
+        self.ad_tables = self.model.new_ad_tables(workspace.ads.count())
         self.change = -1
         self._ads = workspace.ads
         self._user_column = self.model.card.spec.data.user_id
@@ -52,26 +52,26 @@ class Scorer:
         for ads, following in pairwise(chain(steps, [[]])):
             pause()
             parts = self.model.ad_parts(ads)
-            self.catalogue.reserve(len(ads))
-            with self.catalogue.lock:
-                self.catalogue.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
+            self.ad_tables.reserve(len(ads))
+            with self.ad_tables.lock:
+                self.ad_tables.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
                 self.change = following[0].change - 1 if following else head
         self.change = head
 
     def rank(
         self, queries: Sequence[Query], time_stage: Callable[[str, float], None]
     ) -> tuple[int, list[Ranking]]:
-        """Also gives the catalogue's change. The queries must all be small, or all not."""
+        """Also gives the ad_tables's change. The queries must all be small, or all not."""
         started = perf_counter()
         counts = [len(query.ad_ids) for query in queries]
         starts = [0, *accumulate(counts)]
         ad_ids = [*chain.from_iterable(query.ad_ids for query in queries)]
-        with self.catalogue.lock:
-            change, rows = self.change, self.catalogue.index.find(ad_ids)
-            deleted = self.catalogue.deleted.take(rows)
+        with self.ad_tables.lock:
+            change, rows = self.change, self.ad_tables.index.find(ad_ids)
+            deleted = self.ad_tables.deleted.take(rows)
             request, candidates = self._encode(queries)
             encoded = perf_counter()
-            pctr = probabilities(self._logits(request, candidates | {"candidates": rows}, counts, starts))
+            pctr = sigmoid(self._logits(request, candidates | {"candidates": rows}, counts, starts))
         scored = perf_counter()
         rankings = _rank(queries, starts, pctr, rows, deleted)
         time_stage("features", (encoded - started) / len(queries))
@@ -82,14 +82,14 @@ class Scorer:
     def _encode(self, queries: Sequence[Query]) -> tuple[Arrays, Arrays]:
         feature_map, user = self.model.feature_map, self._user_column
         records = [query.features | {user: query.user_id} if user else query.features for query in queries]
-        request = feature_map.encode("request", records, self.catalogue.locate)
+        request = feature_map.encode("request", records, self.ad_tables.locate)
         if not feature_map.groups["candidate"]:
             return request, {}
         features = [c.features or _NO_FEATURES for query in queries for c in query.request.candidates]
         return request, feature_map.encode("candidate", features)
 
     def _logits(self, request: Arrays, candidates: Arrays, counts: list[int], starts: list[int]) -> Array:
-        tables = self.catalogue.tables
+        tables = self.ad_tables.tables
         if not starts[-1]:
             return np.zeros(0, np.float32)
         if counts[0] <= SMALL_REQUEST:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from sightrank.arrays import Array
+from sightrank.encoders.pictures import PREPARATION_VERSION
 from sightrank.errors import Unavailable
-from sightrank.pictures import PREPARATION_VERSION
 
 
 class FeatureCache:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.arrays import Array
-from sightrank.encoders import masked, tokenize
-from sightrank.pictures import prepare
+from sightrank.encoders.pictures import prepare
+from sightrank.encoders.runtime import masked, tokenize
 from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.arrays import Array
-from sightrank.batching import ahead
 from sightrank.errors import Invalid
+from sightrank.parallel import prefetch
 from sightrank.progress import note, progress
 from sightrank.spec import CodebookSpec
 from sightrank_training.codebook.loss import recall
@@ -169,7 +169,7 @@ class _Trainer:
         """This rank's part of each batch. A batch that does not divide evenly repeats its first rows."""
         ranks = world_size()
         shares = [np.resize(rows, (ranks, math.ceil(len(rows) / ranks)))[rank()] for rows in batches]
-        for rows, inputs in zip(shares, ahead(self._pairs.load, shares, _PREFETCH_BATCHES), strict=True):
+        for rows, inputs in zip(shares, prefetch(self._pairs.load, shares, _PREFETCH_BATCHES), strict=True):
             yield rows, {name: tensor.to(self._device) for name, tensor in inputs.items()}
 
     @torch.no_grad()

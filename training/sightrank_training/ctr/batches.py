@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sightrank.arrays import Array, Arrays
-from sightrank.storage.database import batched
+from sightrank.parallel import batched
 from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.layout import is_tokens
 from sightrank_training.ctr.data.selection import rows_of
@@ -110,7 +110,7 @@ class Batcher:
         places, wanted = self._ads(wanted)
         ads = rows_of(self._encoded_ads, places % self._ad_count)
         ads["ad_categories"][places >= self._ad_count, 0] = learner.layout.vocabularies[data.ad_id].unknown
-        known = learner.identity(tensors(ads))
+        known = learner.ad_statistics(tensors(ads))
         table_rows, tokens = self._tokens(
             {name: array for name, array in (ads | inputs).items() if is_tokens(name)}
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from sightrank.arrays import Array
+from sightrank.arrays import Array, sigmoid
 from sightrank.evaluation import Predictions
 
 Values = TypeVar("Values", Array, Tensor)
@@ -27,17 +27,12 @@ class Calibration(NamedTuple):
         return self.scale * logits + self.offsets(is_new)
 
 
-def sigmoid(logits: Array) -> Array:
-    rates: Array = 1 / (1 + np.exp(-logits.clip(-60, 60)))
-    return rates
-
-
-def fit_calibration(logits: Array, slot_effects: Array, rows: Predictions) -> Calibration:
+def fit_calibration(logits: Array, position_effects: Array, rows: Predictions) -> Calibration:
     """The result gives the click rate at the average slot, so that served pCTRs add up to the clicks."""
     centre = float(logits.mean()) if len(logits) else 0.0
-    stretch, old, new = _corrections(logits - centre, logits + slot_effects, rows)
+    stretch, old, new = _corrections(logits - centre, logits + position_effects, rows)
     fitted = Calibration(1 + stretch, old - stretch * centre, new - stretch * centre)
-    shift = _average_effect(fitted.apply(logits, rows.is_new), slot_effects, rows.weight)
+    shift = _average_effect(fitted.apply(logits, rows.is_new), position_effects, rows.weight)
     return fitted._replace(old_offset=fitted.old_offset + shift, new_offset=fitted.new_offset + shift)
 
 
@@ -67,9 +62,9 @@ def _corrections(centred: Array, logits: Array, rows: Predictions) -> list[float
     return [max(float(kept[0]), -0.9), float(kept[1]), float(kept[2])]
 
 
-def _average_effect(logits: Array, slot_effects: Array, weights: Array) -> float:
-    shift, clicks = 0.0, weights @ sigmoid(logits + slot_effects)
-    for _ in range(20 if slot_effects.any() else 0):
+def _average_effect(logits: Array, position_effects: Array, weights: Array) -> float:
+    shift, clicks = 0.0, weights @ sigmoid(logits + position_effects)
+    for _ in range(20 if position_effects.any() else 0):
         rates = sigmoid(logits + shift)
         shift += float(np.clip((clicks - weights @ rates) / (weights @ (rates * (1 - rates))), -1, 1))
     return shift

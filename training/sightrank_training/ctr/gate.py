@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sightrank.clock import DAY
 from sightrank.errors import Conflict
 from sightrank.evaluation import Predictions
-from sightrank.model_card import ModelCard
 from sightrank.progress import note
+from sightrank.registry.model_card import ModelCard
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.data.selection import Selection, Summary
 from sightrank_training.ctr.learner import Learner
@@ -19,11 +20,10 @@ from sightrank_training.ctr.trainer import MIN_ROWS
 _SET_ASIDE, _MAX_SET_ASIDE_ROWS = 0.1, 500_000
 _CLICK_RATE_FACTOR, _CALIBRATION_FACTOR = 2.0, 1.25
 _VOLUME_FACTOR, _FIRST_VOLUME_FACTOR = 4, 50
-_DAY = 86_400
 
 
 def daily_rows(summary: Summary, has_time: bool) -> float:
-    return summary.rows / max((summary.last_time - summary.first_time) / _DAY if has_time else 1, 1)
+    return summary.rows / max((summary.last_time - summary.first_time) / DAY if has_time else 1, 1)
 
 
 def last_real_time(summary: Summary) -> float:

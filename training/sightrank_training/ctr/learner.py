@@ -7,14 +7,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from sightrank.features.ads import Pins
-from sightrank.model_card import ModelCard
+from sightrank.features.ads import EncoderVersions
+from sightrank.registry.model_card import ModelCard
 from sightrank.spec import Spec
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
+from sightrank_training.ctr.ad_statistics import AdStatistics
 from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.data.dataset import POSITIONS
 from sightrank_training.ctr.data.layout import Layout
-from sightrank_training.ctr.identity import Identity
 from sightrank_training.ctr.models.base import CtrModel
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.ctr.models.visual import Codebook
@@ -23,19 +23,19 @@ from sightrank_training.ctr.posterior import Posterior
 CHECKPOINT = "training/checkpoint.safetensors"
 
 
-def read_codebook(workspace: Workspace, pins: Pins) -> Codebook | None:
-    if pins.codebook is None:
+def read_codebook(workspace: Workspace, encoders: EncoderVersions) -> Codebook | None:
+    if encoders.codebook is None:
         return None
-    bundle = workspace.bundles.open(pins.codebook)
-    stored = load_file(bundle.path("codewords.safetensors")) if pins.visual_ids else {}
-    codewords = [stored[f"codewords.{position}"] for position in range(pins.visual_ids)]
-    return Codebook(pins.picture_width, codewords, bool(codewords) and bundle.details["coarse"])
+    bundle = workspace.bundles.open(encoders.codebook)
+    stored = load_file(bundle.path("codewords.safetensors")) if encoders.visual_ids else {}
+    codewords = [stored[f"codewords.{position}"] for position in range(encoders.visual_ids)]
+    return Codebook(encoders.picture_width, codewords, bool(codewords) and bundle.details["coarse"])
 
 
 class Learner(nn.Module):
-    def __init__(self, spec: Spec, pins: Pins, model: CtrModel, layout: Layout) -> None:
+    def __init__(self, spec: Spec, encoders: EncoderVersions, model: CtrModel, layout: Layout) -> None:
         super().__init__()
-        self.spec, self.pins, self.layout = spec, pins, layout
+        self.spec, self.encoders, self.layout = spec, encoders, layout
         self.model = model
         self.posterior = Posterior(spec, model.fields.blocks, layout, model.fields.width)
         self.bias = nn.Parameter(torch.zeros(()))
@@ -45,11 +45,11 @@ class Learner(nn.Module):
         self.optimizer_state: dict[str, Tensor] = {}
         """Adam's, as `moment/parameter`."""
         # In a tuple it is no submodule, and so stays on the CPU, where batches are made.
-        self._identity = (Identity(spec, layout, model.crosses),)
+        self._ad_statistics = (AdStatistics(spec, layout, model.crosses),)
 
     @property
-    def identity(self) -> Identity:
-        return self._identity[0]
+    def ad_statistics(self) -> AdStatistics:
+        return self._ad_statistics[0]
 
     @property
     def device(self) -> torch.device:
@@ -57,10 +57,12 @@ class Learner(nn.Module):
 
     def inherit(self, parent: "Learner", drift: float) -> None:
         """Takes over all that the parent learnt, but for what it knew of another codebook or text encoder."""
-        stale = ("picture", "model.fields.visual.") if parent.pins.codebook != self.pins.codebook else ()
+        stale = (
+            ("picture", "model.fields.visual.") if parent.encoders.codebook != self.encoders.codebook else ()
+        )
         stale_text = (
             ("sentence ", "model.fields.sentences.")
-            if parent.pins.text_encoder != self.pins.text_encoder
+            if parent.encoders.text_encoder != self.encoders.text_encoder
             else ()
         )
 
@@ -86,15 +88,15 @@ class Learner(nn.Module):
         self.posterior.inherit(
             parent.posterior, torch.from_numpy(moved[theirs]).long(), torch.from_numpy(theirs), drift
         )
-        crossed = moved[parent.identity.crossed.clamp(min=0).numpy()]
-        self.identity.crossed = torch.from_numpy(np.where(crossed > 0, crossed, -1)).long()
+        crossed = moved[parent.ad_statistics.crossed.clamp(min=0).numpy()]
+        self.ad_statistics.crossed = torch.from_numpy(np.where(crossed > 0, crossed, -1)).long()
 
     def save(self, folder: Path) -> None:
         layout = {"counts": self.layout.counts, "last_seen": self.layout.last_seen}
         saved = self.state_dict() | {
             f"layout/{name}": torch.from_numpy(array) for name, array in layout.items()
         }
-        saved |= {"layout/crossed": self.identity.crossed} | {
+        saved |= {"layout/crossed": self.ad_statistics.crossed} | {
             f"adam/{n}": t for n, t in self.optimizer_state.items()
         }
         (folder / CHECKPOINT).parent.mkdir(exist_ok=True)
@@ -108,12 +110,12 @@ class Learner(nn.Module):
         layout = Layout(vocabularies, saved["layout/counts"].numpy(), saved["layout/last_seen"].numpy())
         learner = cls(
             card.spec,
-            card.pins,
-            build_model(card.spec, card.pins, read_codebook(workspace, card.pins)),
+            card.encoders,
+            build_model(card.spec, card.encoders, read_codebook(workspace, card.encoders)),
             layout,
         )
         learner.load_state_dict({name: tensor for name, tensor in saved.items() if "/" not in name})
-        learner.identity.crossed = saved["layout/crossed"]
+        learner.ad_statistics.crossed = saved["layout/crossed"]
         learner.optimizer_state = {
             n.removeprefix("adam/"): t for n, t in saved.items() if n.startswith("adam/")
         }

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sightrank.arrays import Array
+from sightrank.arrays import Array, sigmoid
 from sightrank.evaluation import Predictions, sampling_weights
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.calibration import Calibration, sigmoid
+from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.learner import Learner
 
@@ -20,13 +20,13 @@ class Scored(NamedTuple):
 
     rows: Predictions
     logits: Array
-    slot_effects: Array
+    position_effects: Array
 
     def calibrated(self, calibration: Calibration) -> Predictions:
         return self.rows._replace(pctr=sigmoid(calibration.apply(self.logits, self.rows.is_new)))
 
-    def in_their_slots(self) -> Predictions:
-        return self.rows._replace(pctr=sigmoid(self.logits + self.slot_effects))
+    def at_their_positions(self) -> Predictions:
+        return self.rows._replace(pctr=sigmoid(self.logits + self.position_effects))
 
 
 @torch.no_grad()

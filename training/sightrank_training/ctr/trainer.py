@@ -10,18 +10,18 @@ import torch
 from sightrank.arrays import Arrays
 from sightrank.errors import Invalid
 from sightrank.evaluation import Predictions
-from sightrank.features.ads import Pins
+from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Spec
 from sightrank_training.ctr.batches import Batcher, tensors
 from sightrank_training.ctr.calibration import fit_calibration
 from sightrank_training.ctr.data.layout import lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
-from sightrank_training.ctr.fitting import Check, Fitting, Plan
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.ctr.models.visual import Codebook
 from sightrank_training.ctr.predicting import score
+from sightrank_training.ctr.training_loop import Check, Plan, TrainingLoop
 
 MIN_ROWS = 50
 _REFIT_UP_TO_ROWS = 500_000
@@ -44,10 +44,13 @@ class Trial:
 
 @dataclass(frozen=True)
 class Trainer:
-    """`ads` are the dataset's, encoded for `pins`. A `parent` is continued, less the users to `forget`."""
+    """Fits models to one dataset, whose encoded ads are `ads`.
+
+    With a `parent` it warm-starts, and drops the users for whom `forget` is true.
+    """
 
     spec: Spec
-    pins: Pins
+    encoders: EncoderVersions
     codebook: Codebook | None
     ads: Arrays
     device: torch.device
@@ -62,10 +65,10 @@ class Trainer:
                 f"too few rows are left to train on, once some are held out; {MIN_ROWS} is the least"
             )
         plan = Plan.of(self.spec.train, parts.training.summary.rows)
-        learner, batcher, fitting = self._start(parts.training, plan, self.parent, _DAILY_DRIFT)
-        checks, best_step = fitting.train(title, parts.validation)
+        learner, batcher, loop = self._start(parts.training, plan, self.parent, _DAILY_DRIFT)
+        checks, best_step = loop.train(title, parts.validation)
         scored = score(learner, batcher, parts.validation)
-        learner.calibration = fit_calibration(scored.logits, scored.slot_effects, scored.rows)
+        learner.calibration = fit_calibration(scored.logits, scored.position_effects, scored.rows)
         return Trial(
             learner,
             batcher,
@@ -95,19 +98,19 @@ class Trainer:
         self, rows: Selection, plan: Plan, parent: Learner | None = None, drift: float = 0.0
     ) -> tuple[Learner, Batcher]:
         """Without validation or calibration."""
-        learner, batcher, fitting = self._start(rows, plan, parent, drift)
-        fitting.train("Final fit", None)
+        learner, batcher, loop = self._start(rows, plan, parent, drift)
+        loop.train("Final fit", None)
         return learner, batcher
 
     def _start(
         self, rows: Selection, plan: Plan, parent: Learner | None, drift: float
-    ) -> tuple[Learner, Batcher, Fitting]:
+    ) -> tuple[Learner, Batcher, TrainingLoop]:
         torch.manual_seed(self.spec.train.seed)
-        model = build_model(self.spec, self.pins, self.codebook)
+        model = build_model(self.spec, self.encoders, self.codebook)
         layout = lay_out(
             rows, self.ads, model.fields.blocks.end, parent.layout if parent else None, self.forget
         )
-        learner, summary = Learner(self.spec, self.pins, model, layout), rows.summary
+        learner, summary = Learner(self.spec, self.encoders, model, layout), rows.summary
         shown = np.flatnonzero(summary.impressions)
         ads = tensors(rows_of(self.ads, shown[:: 1 + len(shown) // _SAMPLE_ADS]))
         by_ad = np.bincount(rows.dataset.ad_tokens, summary.impressions).astype(np.float32)
@@ -120,7 +123,7 @@ class Trainer:
         else:
             learner.bias.data.fill_(math.log((summary.clicks + 1) / (summary.shown - summary.clicks + 1)))
         batcher = Batcher(learner.to(self.device), rows.dataset, self.ads)
-        fitting = Fitting(learner, batcher, rows, plan)
+        loop = TrainingLoop(learner, batcher, rows, plan)
         if parent is None and (first_stage := model.first_stage()):
-            fitting.pretrain(first_stage)
-        return learner, batcher, fitting
+            loop.pretrain(first_stage)
+        return learner, batcher, loop

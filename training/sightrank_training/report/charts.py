@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from sightrank.arrays import Array
 from sightrank.evaluation import Predictions
-from sightrank_training.ctr.fitting import Check
+from sightrank_training.ctr.training_loop import Check
 
 _COLOURS = {"all": "#1b2030", "old": "#2f54d0", "new": "#d9730d"}
 _GREY = "#8b93a7"
@@ -20,7 +20,7 @@ _BINS, _MIN_BIN_ROWS = 10, 30
 
 
 def _panels(count: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
-    """With fixed margins, since fitting them would draw everything twice."""
+    """With fixed margins, since loop them would draw everything twice."""
     figure = Figure((10, height))
     figure.subplots_adjust(0.075, 0.55 / height, 0.98, 1 - 0.35 / height, wspace=0.28)
     panels = [figure.add_subplot(1, count, place + 1) for place in range(count)]

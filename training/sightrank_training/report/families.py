@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sightrank import pictures
+from sightrank.encoders import pictures
 from sightrank.errors import SightrankError
 from sightrank.storage.ads import Ad
-from sightrank.workspace import Workspace
+from sightrank.storage.workspace import Workspace
 
 _ADS_SEARCHED, _MAX_COMPARED = 5_000, 300
 _ROWS, _ROW_LENGTH = 6, 8

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sightrank.model_card import Details
-from sightrank.workspace import Workspace
+from sightrank.registry.model_card import Details
+from sightrank.storage.workspace import Workspace
 from sightrank_training.ctr.trainer import Trial
 from sightrank_training.report import charts
 from sightrank_training.report.baseline import compare_with_baseline
@@ -14,7 +14,7 @@ from sightrank_training.report.usm_map import usm_map
 
 
 def write_report(path: Path, workspace: Workspace, details: Details, trial: Trial) -> None:
-    codebook = details.pins.codebook if details.pins.visual_ids else None
+    codebook = details.encoders.codebook if details.encoders.visual_ids else None
     usage = workspace.bundles.open(codebook).details["usage"] if codebook else []
     points = usm_map(trial)
     templates = Environment(

@@ -16,18 +16,18 @@ from safetensors.numpy import load_file, save_file
 
 from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
-from sightrank.features.ads import Pins, encode_ads
+from sightrank.features.ads import EncoderVersions, encode_ads
 from sightrank.features.columns import distinct, encode_columns
 from sightrank.features.feature_map import TOKEN_TYPES, FeatureMap
 from sightrank.features.values import token
 from sightrank.features.vocabulary import GrowingVocabulary, Vocabulary
+from sightrank.parallel import batched
 from sightrank.progress import note, progress
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
-from sightrank.storage.database import batched
 from sightrank.storage.encodings import Encodings, content_hash
 from sightrank.tables.cells import Kind
-from sightrank.tables.logs import IMAGE_HASH, POSITION, Sighting, log_kinds, sampling_rate, sightings
+from sightrank.tables.logs import IMAGE_HASH, POSITION, LoggedAd, log_kinds, logged_ads, sampling_rate
 from sightrank.tables.table import Table
 
 POSITIONS = 64
@@ -50,7 +50,7 @@ class Dataset:
         self.rows = self.blocks = 0
         self.ads: list[Ad] = []
         self.ad_tokens = np.zeros(0, np.int32)
-        self._sightings = [Sighting("", {})]
+        self._logged_ads = [LoggedAd("", {})]
         self._places: dict[object, int] = {}
         self._last_seen = np.zeros(0)
         self._in_catalogue = np.zeros(0, bool)
@@ -76,7 +76,7 @@ class Dataset:
                         "draw": random.random(len(batch), "f"),
                     }
                     self._spool(self._encode(batch, position) | extras)
-        log.settle(data.skip_bad_rows)
+        log.check_bad_rows(data.skip_bad_rows)
         if dropped:
             note(f"Left out {dropped:,} rows of deleted users")
         if not self.rows:
@@ -92,27 +92,27 @@ class Dataset:
         data = self.spec.data
         block = encode_columns(self._feature_map, "request", batch, self._locate)
         block |= encode_columns(self._feature_map, "candidate", batch, self._locate)
-        seen, places = sightings(self.spec, batch)
+        seen, places = logged_ads(self.spec, batch)
         block["ad"] = np.array([*map(self._place, seen)], np.int32)[places]
         block["click"] = batch[data.label].to_numpy(zero_copy_only=False)
         block["order"] = np.arange(self.rows, self.rows + len(batch))
         block["time"] = batch[data.time].to_numpy() if data.time else block["order"].astype(np.float64)
         slots = batch[position].to_numpy(zero_copy_only=False) if position else np.full(len(batch), np.nan)
         block["position"] = np.nan_to_num(slots.clip(0, POSITIONS - 2) + 1).astype(np.int8)
-        unseen = np.full(len(self._sightings) - len(self._last_seen), -math.inf)
+        unseen = np.full(len(self._logged_ads) - len(self._last_seen), -math.inf)
         self._last_seen = np.concatenate([self._last_seen, unseen])
         np.maximum.at(self._last_seen, block["ad"], block["time"])
         return block
 
-    def _place(self, sighting: Sighting) -> int:
-        key = msgspec.msgpack.encode(sighting) if sighting.said else sighting.ad_id
+    def _place(self, logged_ad: LoggedAd) -> int:
+        key = msgspec.msgpack.encode(logged_ad) if logged_ad.said else logged_ad.ad_id
         if (place := self._places.get(key)) is None:
-            place = self._places[key] = len(self._sightings)
-            self._sightings.append(sighting)
+            place = self._places[key] = len(self._logged_ads)
+            self._logged_ads.append(logged_ad)
         return place
 
     def _locate(self, ad_ids: list[str]) -> Array:
-        return np.array([self._place(Sighting(ad_id, {})) if ad_id else 0 for ad_id in ad_ids], np.int32)
+        return np.array([self._place(LoggedAd(ad_id, {})) if ad_id else 0 for ad_id in ad_ids], np.int32)
 
     def _spool(self, arrays: Arrays) -> None:
         rows = len(arrays["click"])
@@ -126,18 +126,19 @@ class Dataset:
         """Each ad as the log last described it: the catalogue, where there is no file of ads."""
         ads: dict[str, Ad] = {}
         for place in np.argsort(self._last_seen, kind="stable").tolist():
-            ad_id, said = sighting = self._sightings[place]
+            ad_id, said = logged_ad = self._logged_ads[place]
             # An ad that was served before its upload must leave its ID free for its advertiser.
             awaits_upload = IMAGE_HASH in said and not said[IMAGE_HASH] and ad_id not in stored
             if self._last_seen[place] > -math.inf and not awaits_upload:
                 before = ads.get(ad_id) or stored.get(ad_id) or Ad(ad_id)
-                ads[ad_id] = sighting.over(Ad(ad_id, before.features, before.image_sha256))
+                ads[ad_id] = logged_ad.over(Ad(ad_id, before.features, before.image_sha256))
         return list(ads.values())
 
     def resolve(self, catalogue: Mapping[str, Ad]) -> None:
         """Gives the log's ads their features, once the catalogue is known."""
         self.ads = [
-            sighting.over(catalogue.get(sighting.ad_id) or Ad(sighting.ad_id)) for sighting in self._sightings
+            logged_ad.over(catalogue.get(logged_ad.ad_id) or Ad(logged_ad.ad_id))
+            for logged_ad in self._logged_ads
         ]
         self._in_catalogue = np.array([ad.ad_id in catalogue and not ad.deleted for ad in self.ads])
         self.ad_tokens = np.array(
@@ -145,9 +146,9 @@ class Dataset:
         )
         self._places = {}
 
-    def encoded_ads(self, pins: Pins, encodings: Encodings) -> Arrays:
+    def encoded_ads(self, encoders: EncoderVersions, encodings: Encodings) -> Arrays:
         return stacked(
-            [encode_ads(self._feature_map, pins, ads, encodings) for ads in batched(self.ads, 20_000)]
+            [encode_ads(self._feature_map, encoders, ads, encodings) for ads in batched(self.ads, 20_000)]
         )
 
     @property

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sightrank.arrays import Array, Arrays
+from sightrank.clock import DAY
 from sightrank.features.vocabulary import Vocabulary
 from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.selection import Selection
-
-_DAY = 86_400
 
 
 def is_tokens(name: str) -> bool:
@@ -49,7 +48,7 @@ def lay_out(
     """A parent's tokens stay, unless long unseen, or a user to `forget`."""
     dataset, data = rows.dataset, rows.dataset.spec.data
     counts, last_seen, ads_with = _count(rows, ads)
-    oldest = rows.summary.last_time - dataset.spec.train.forget_after_days * _DAY if data.time else -np.inf
+    oldest = rows.summary.last_time - dataset.spec.train.forget_after_days * DAY if data.time else -np.inf
     vocabularies, all_counts, all_seen = {}, [np.zeros(first_row)], [np.zeros(first_row)]
     for name, growing in dataset.vocabularies.items():
         tokens, provisional = list(growing.rows), np.fromiter(growing.rows.values(), np.int64)

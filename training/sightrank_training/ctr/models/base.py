@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from sightrank.model_card import TRAITS
+from sightrank.registry.model_card import TRAITS
 from sightrank_training.ctr.models.fields import Fields, Tensors
 
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from sightrank.features.ads import Pins
-from sightrank.model_card import TRAITS
+from sightrank.features.ads import EncoderVersions
+from sightrank.registry.model_card import TRAITS
 from sightrank.spec import Side, Spec
 from sightrank_training.ctr.models.blocks import Blocks
 from sightrank_training.ctr.models.lookup import lookup, pooled
-from sightrank_training.ctr.models.projections import Principal, Ramps
+from sightrank_training.ctr.models.projections import PiecewiseLinear, Principal
 from sightrank_training.ctr.models.visual import Codebook, Visual
 
 Tensors = dict[str, Tensor]
@@ -21,7 +21,7 @@ def _lengths(rows: Tensor) -> Tensor:
 
 
 class Fields(nn.Module):
-    def __init__(self, spec: Spec, pins: Pins, codebook: Codebook | None, width: int) -> None:
+    def __init__(self, spec: Spec, encoders: EncoderVersions, codebook: Codebook | None, width: int) -> None:
         super().__init__()
         self.width = width
         self.blocks = blocks = Blocks()
@@ -32,17 +32,17 @@ class Fields(nn.Module):
         self._sentences, self._histories = spec.names(type="sentence"), spec.names(type="ads")
 
         self.numbers = nn.ModuleDict(
-            {side: nn.ModuleList(Ramps(16) for _ in n) for side, n in self._numbers.items()}
+            {side: nn.ModuleList(PiecewiseLinear(16) for _ in n) for side, n in self._numbers.items()}
         )
         self.sentences = nn.ModuleList(
-            Principal(pins.sentence_width, _SENTENCE_COMPONENTS) for _ in self._sentences
+            Principal(encoders.sentence_width, _SENTENCE_COMPONENTS) for _ in self._sentences
         )
-        self.lengths = nn.ModuleList(Ramps(8) for _ in self._histories)
-        self.popularity = Ramps(4)
+        self.lengths = nn.ModuleList(PiecewiseLinear(8) for _ in self._histories)
+        self.popularity = PiecewiseLinear(4)
         for name in spec.names(type="number"):
             blocks.add(f"number {name}", 17)
         for name in self._sentences:
-            blocks.add(f"sentence {name}", min(pins.sentence_width, _SENTENCE_COMPONENTS))
+            blocks.add(f"sentence {name}", min(encoders.sentence_width, _SENTENCE_COMPONENTS))
         for name in self._histories:
             blocks.add(f"history {name}", width, behavioural=True)
             blocks.add(f"length {name}", 9, behavioural=True)
@@ -66,8 +66,8 @@ class Fields(nn.Module):
         if self.visual:
             self.visual.fit(ads)
 
-    def _ramps(self, side: Side) -> list[Ramps]:
-        return [module for module in self.numbers[side].children() if isinstance(module, Ramps)]
+    def _ramps(self, side: Side) -> list[PiecewiseLinear]:
+        return [module for module in self.numbers[side].children() if isinstance(module, PiecewiseLinear)]
 
     def describe(self, ads: Tensors) -> Tensors:
         """Narrows pictures and sentences. Nothing here is trained, so training does it once."""

@@ -3,7 +3,7 @@
 from functools import partial
 
 from sightrank.errors import Invalid
-from sightrank.features.ads import Pins
+from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Side, Spec
 from sightrank_training.ctr.models.base import CtrModel
 from sightrank_training.ctr.models.factorized import Factorized
@@ -19,9 +19,9 @@ _PAPER_HIDDEN = [100, 75, 50, 25]
 _USM_FIELDS: dict[Side, int] = {"request": 3, "ad": 2}
 
 
-def build_model(spec: Spec, pins: Pins, codebook: Codebook | None) -> CtrModel:
+def build_model(spec: Spec, encoders: EncoderVersions, codebook: Codebook | None) -> CtrModel:
     model, width = spec.model, spec.model.embedding_dim or _WIDTH
-    fields = partial(Fields, spec, pins, codebook)
+    fields = partial(Fields, spec, encoders, codebook)
     hidden = model.hidden or _PAPER_HIDDEN
     match model.kind:
         case "factorized":

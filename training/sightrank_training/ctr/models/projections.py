@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Ramps(nn.Module):
+class PiecewiseLinear(nn.Module):
     """A number as ramps between its quantiles, and a flag for missing: any shape of effect, at any scale."""
 
     low: Tensor

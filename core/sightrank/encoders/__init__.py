@@ -1,0 +1,1 @@
+"""Pictures and texts to vectors and visual IDs, at run time."""

@@ -1,0 +1,41 @@
+"""Splitting work into batches, and running it ahead on threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_THREADS = 16
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def batched(items: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
+    """Splits work into lists that fit one statement's parameters."""
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def prefetch(
+    function: Callable[[T], R], items: Iterable[T], depth: int, threads: int = _MAX_THREADS
+) -> Iterator[R]:
+    """`map`, on threads that stay at most `depth` items ahead of the reader."""
+    waiting: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(min(usable_cores(), threads))
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

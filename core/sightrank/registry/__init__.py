@@ -1,0 +1,1 @@
+"""Published models: their cards, graph signatures, promotion and backfill."""

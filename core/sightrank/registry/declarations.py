@@ -1,0 +1,59 @@
+"""The feature names that a workspace's models declare. Callers may send any of them."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from sightrank.errors import Invalid
+from sightrank.features.feature_map import normalized
+from sightrank.registry.model_card import ModelCard
+from sightrank.spec import FeatureSpec, Side
+
+_OTHER_COLUMN = FeatureSpec(side="ad", type="category")
+
+
+class Declarations:
+    def __init__(self, cards: Sequence[ModelCard], live: str | None) -> None:
+        """Where models disagree on a type, the live one decides, and then the newest."""
+        ordered = sorted(cards, key=lambda card: (card.id == live, card.created))
+        self.sides: dict[Side, dict[str, FeatureSpec]] = {"request": {}, "ad": {}, "candidate": {}}
+        self.features = {name: feature for card in ordered for name, feature in card.spec.features.items()}
+        for card in ordered:
+            for name, feature in card.spec.features.items():
+                self.sides[feature.side][name] = feature
+        self._ad_columns = {
+            column: _OTHER_COLUMN
+            for card in ordered
+            for column in card.details.ad_columns
+            if column not in (card.spec.data.ad_id, card.spec.data.image)
+        }
+
+    def check_names(self, side: Side, features: Mapping[str, Any], where: str = "features") -> None:
+        known = self._known(side)
+        if features.keys() <= known.keys():
+            return
+        name = next(name for name in features if name not in known)
+        if other := next((other for other, names in self.sides.items() if name in names), None):
+            hint = f"it belongs to the {other} side"
+        else:
+            close = get_close_matches(name[:100], known, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the known ones are {sorted(known)[:30]}"
+        raise Invalid(f"no model has the {side} feature {name[:100]!r}; {hint}", f"{where}.{name[:100]}")
+
+    def check(self, side: Side, features: Mapping[str, Any]) -> None:
+        """Checks names and values, for features that are about to be stored."""
+        self.check_names(side, features)
+        known = self._known(side)
+        for name, value in features.items():
+            try:
+                normalized(known[name].type, value)
+            except ValueError as error:
+                raise Invalid(f"features.{name}: {error}", f"features.{name}") from None
+
+    def _known(self, side: Side) -> dict[str, FeatureSpec]:
+        """The catalogue also keeps columns that no model reads, such as the description."""
+        return self._ad_columns | self.sides["ad"] if side == "ad" else self.sides[side]
+
+    @property
+    def histories(self) -> dict[str, int]:
+        return {name: f.max_length for name, f in self.sides["request"].items() if f.type == "ads"}

@@ -1,0 +1,151 @@
+"""Finds the columns that `[data]` names: by their names where the values agree, and else by their values."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sightrank.errors import Invalid
+from sightrank.tables.cells import PLAUSIBLE_TIMES
+from sightrank.tables.sources import spelling
+from sightrank_pipelines.draft.columns import MOSTLY, Column
+from sightrank_pipelines.draft.guess import Guess
+
+TIME_WORDS = "time|timestamp|ts|date|datetime|epoch|at|when"
+
+_LABELS = ("(is|was|has|did)?click(ed|s)?", "label|target|y")
+_AD_IDS = ("ad(vert)?(id)?", "(creative|banner)(id)?", "(item|product|offer|listing)(id)?|sku")
+_USER_IDS = ("user(id)?|uid", "(visitor|customer|member|viewer|cookie)(id)?")
+_PICTURE_FILE = r"(?i)\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])($|\?)"
+_PICTURES_CHECKED = 200
+
+
+def _named(columns: Sequence[Column], patterns: Sequence[str]) -> Column | None:
+    return next((column for pattern in patterns for column in columns if column.is_called(pattern)), None)
+
+
+def _others(columns: Sequence[Column], chosen: Column) -> str:
+    names = [column.name for column in columns if column is not chosen]
+    return f"; it could be {', '.join(names[:4])}" if names else ""
+
+
+def label(log: Sequence[Column]) -> Guess:
+    binary = [column for column in log if np.isfinite(column.labels).mean() >= MOSTLY]
+    if found := _named(binary, _LABELS):
+        return Guess(found.name, "by its name and its two values", role="label")
+    if found := _named(log, _LABELS[:1]):
+        raise Invalid(
+            f"the column {found.name!r} holds {found.values[:4]}, but a label is 1/0, true/false or yes/no "
+            "on every row; fix it, or name another column with --label"
+        )
+    if not (binary := [column for column in binary if 0 < np.nanmean(column.labels) < 1]):
+        raise Invalid("no column of the log holds a click label, such as 1/0, true/false or yes/no")
+    found = min(binary, key=lambda column: (not column.mentions("click.*"), np.nanmean(column.labels)))
+    reason = f"it has two values, but its name does not say that it is the click{_others(binary, found)}"
+    return Guess(found.name, reason, sure=False, role="label")
+
+
+def ad_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
+    if ads:
+        return _shared_id(log, ads)
+    if found := _named(log, _AD_IDS):
+        return Guess(found.name, "by its name", role="ad_id")
+    keys = [
+        column
+        for column in log
+        if column.filled.mean() >= MOSTLY and 1 < len(column.values) <= len(column.codes) / 3
+    ]
+    if not keys:
+        raise Invalid("no column of the log looks like an ad's ID; name it with --ad-id")
+    fixed = {key: sum(other.is_fixed_by(key) for other in log if other is not key) for key in keys}
+    keys.sort(key=lambda key: (-fixed[key], -len(key.values)))
+    reason = (
+        f"no name says which column is the ad, and this one fixes the most others{_others(keys, keys[0])}"
+    )
+    return Guess(keys[0].name, reason, sure=False, role="ad_id")
+
+
+def _shared_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
+    keys = {spelling(column.name): column for column in ads if column.is_unique and column.filled.all()}
+    listed = {spelling(column.name): column for column in ads}
+    shared = [column for column in log if spelling(column.name) in listed]
+    if found := _named(shared, _AD_IDS):
+        return Guess(found.name, "by its name, which both files have", role="ad_id")
+    if found := _named(log, _AD_IDS[:1]):
+        raise Invalid(f"the ads file has no column {found.name!r}; give the ad's ID one name in both files")
+    if not (shared := [column for column in shared if spelling(column.name) in keys]):
+        raise Invalid("the log and the ads file share no column of IDs; give the ad's ID one name in both")
+    found = max(shared, key=lambda column: len(set(column.values) & set(keys[spelling(column.name)].values)))
+    reason = f"both files have it, and the ads file lists each value once{_others(shared, found)}"
+    return Guess(found.name, reason, sure=len(shared) == 1, role="ad_id")
+
+
+def user_id(log: Sequence[Column]) -> Guess | None:
+    log = [column for column in log if column.values]
+    if found := _named(log, _USER_IDS):
+        return Guess(found.name, "by its name", role="user_id")
+    if found := _named(log, ["(user|visitor).*(id|hash|key)|(device|client|account)id"]):
+        return Guess(found.name, "the nearest thing to a user's ID, by its name", sure=False, role="user_id")
+    return None
+
+
+def holds_times(column: Column) -> bool:
+    """Any number could be epoch seconds, so numbers need a name that says so."""
+    plausible = (column.times > PLAUSIBLE_TIMES[0]) & (column.times < PLAUSIBLE_TIMES[1])
+    if column.is_numeric:
+        return column.mentions(TIME_WORDS) and column.share(plausible) >= MOSTLY
+    return column.share(np.isfinite(column.times)) >= MOSTLY
+
+
+def time(log: Sequence[Column]) -> Guess | None:
+    log = [column for column in log if column.filled.mean() >= MOSTLY and len(column.values) > 1]
+    if not (times := [column for column in log if holds_times(column)]):
+        counter = _named([column for column in log if column.is_numeric], ["time(stamp)?|ts|date(time)?"])
+        reason = "its numbers are not epoch times, so they only order the rows"
+        return Guess(counter.name, reason, sure=False, role="time") if counter else None
+    plain = _named(times, [f"(event|impression|request)?({TIME_WORDS})"])
+    found = plain or max(times, key=lambda column: len(column.values))
+    reason = f"it holds times{'' if plain else _others(times, found)}"
+    return Guess(found.name, reason, sure=bool(plain) or len(times) == 1, role="time")
+
+
+def position(log: Sequence[Column]) -> Guess | None:
+    ranks = [column for column in log if column.is_whole and len(column.values) > 1]
+    if found := _named(ranks, ["(ad|slot|display)?(pos|position|rank)|slot"]):
+        return Guess(
+            found.name, "the slot that the ad got, whose effect training sets aside", role="position"
+        )
+    return None
+
+
+def image(ads: Sequence[Column], folder: Path) -> Guess | None:
+    named = _named(ads, ["(image|picture|img)(path|file|url)?"])
+    paths = [c for c in ads if c.values and (c.share_matching(_PICTURE_FILE) > 0.5 or c is named)]
+    if not paths:
+        return None
+
+    def missing(column: Column) -> list[str]:
+        """`Path.is_file` would raise for a cell that is too long to be a path."""
+        names = column.values[:_PICTURES_CHECKED]
+        return [name for name in names if not os.path.isfile(folder / name.replace("\\", "/"))]  # noqa: PTH113
+
+    found = min(paths, key=lambda column: len(missing(column)) / len(column.values[:_PICTURES_CHECKED]))
+    if found.share_matching("^https?://") > 0.5:
+        return Guess(found.name, "URLs are not fetched: save the pictures, and list their paths", sure=False)
+    if absent := missing(found):
+        reason = f"paths start at the ads file's folder, where {absent[0]} was not found"
+        return Guess(found.name, reason, sure=False, role="image")
+    return Guess(found.name, "it names picture files", role="image")
+
+
+def description(ads: Sequence[Column]) -> Guess | None:
+    reason = "the text that teaches the codebook what pictures mean"
+    if found := _named(
+        [c for c in ads if c.values], ["(ad)?desc(ription)?", "(ad)?(text|copy|body)|caption"]
+    ):
+        return Guess(found.name, reason, role="description")
+    if not (texts := [column for column in ads if column.share_matching(r"\S \S+ \S") > 0.5]):
+        return None
+    found = max(texts, key=lambda column: np.mean([*map(len, column.values)]))
+    return Guess(found.name, f"{reason}: the longest{_others(texts, found)}", len(texts) == 1, "description")

@@ -1,0 +1,50 @@
+"""The catalogue in bulk: `ads import` and `ads export`."""
+
+from dataclasses import dataclass
+
+from sightrank.registry.backfill import ModelsChanged, backfill, unless_models_changed
+from sightrank.registry.model_card import model_card, model_cards
+from sightrank.storage.ads import Ad
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.ads_file import AdsFile
+
+
+@dataclass
+class Imported:
+    stored: int
+    unchanged: int
+    bad_rows: int
+    faults: list[str]
+
+
+def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> Imported:
+    """Each good row replaces its ad, as an upload would. Run again, it redoes nothing that was finished."""
+    live = model_card(workspace)
+    spec, columns = live.spec, live.details.ad_columns
+    read = {*spec.names("ad"), spec.data.image}
+    file = AdsFile(workspace, spec, location, required=[column for column in columns if column in read])
+    stored = total = 0
+    for rows in file.read():
+        before = workspace.ads.find(ad.ad_id for ad in rows)
+        ads = [
+            _with_what_the_file_lacks(ad, before.get(ad.ad_id), file.columns, spec.data.image) for ad in rows
+        ]
+        while True:
+            models = workspace.deployments.current().models
+            for card in model_cards(workspace, models):
+                backfill(workspace, card.spec, card.encoders, ads)
+            try:
+                stored += workspace.ads.upload(ads, advertiser, unless_models_changed(models), claim=False)
+                break
+            except ModelsChanged:
+                continue
+        total += len(ads)
+    return Imported(stored, total - stored, file.table.bad_rows, file.table.faults())
+
+
+def _with_what_the_file_lacks(ad: Ad, stored: Ad | None, columns: list[str], image: str | None) -> Ad:
+    """A file says nothing of the columns that it does not have, such as a picture that was uploaded."""
+    if stored is None:
+        return ad
+    kept = {name: value for name, value in stored.features.items() if name not in columns}
+    return Ad(ad.ad_id, ad.features | kept, ad.image_sha256 if image in columns else stored.image_sha256)

@@ -1,0 +1,88 @@
+"""Removes what has outlived its retention setting."""
+
+import shutil
+import time
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from sightrank.clock import DAY
+from sightrank.parallel import batched
+from sightrank.registry.model_card import model_cards
+from sightrank.registry.promotion import read_file_ads
+from sightrank.storage import schema
+from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.recording_budget import RecordingBudget
+
+_ABANDONED_DAYS = 7
+
+
+def prune(workspace: Workspace) -> dict[str, int]:
+    settings, now = workspace.settings, time.time()
+    removed = {"recorded_bytes": RecordingBudget(workspace).enforce()}
+    events, past, changes = schema.events, schema.past_ads, schema.changes
+    newest = sa.select(schema.state.c.change).scalar_subquery()
+    expired = {
+        "events": events.delete().where(events.c.received < now - settings.event_retention_days * DAY),
+        # A replaced version matters for as long as a request that saw it may be on record.
+        "ad_versions": past.delete().where(past.c.replaced < now - settings.record_retention_days * DAY),
+        "changes": changes.delete().where(changes.c.time < now - DAY, changes.c.change < newest),
+    }
+    for name, statement in expired.items():
+        with workspace.database.connect() as connection:
+            removed[name] = connection.execute(statement).rowcount
+    removed["bundles"] = _prune_bundles(workspace, now - settings.model_retention_days * DAY)
+    removed["creatives"] = _prune_creatives(workspace, now - settings.creative_retention_days * DAY)
+    for folder in workspace.folder.glob("cache/.partial-*"):
+        if folder.stat().st_mtime < now - _ABANDONED_DAYS * DAY:
+            shutil.rmtree(folder)
+    return removed
+
+
+def _prune_bundles(workspace: Workspace, oldest: float) -> int:
+    """Keeps the deployed models, recent bundles, the newest encoders, and whatever a kept model encoders."""
+    listings = workspace.bundles.listings()
+    kept = {
+        *workspace.deployments.current().models,
+        *(item.id for item in listings if item.created >= oldest),
+    }
+    kept |= {*workspace.bundles.ids("codebook")[:1], *workspace.bundles.ids("text")[:1]}
+    for listing in listings:
+        if listing.kind == "model" and listing.id in kept:
+            kept |= {listing.details["pins"]["codebook"], listing.details["pins"]["text_encoder"]}
+    doomed = {listing.id for listing in listings} - kept
+    with workspace.database.change() as (connection, _):
+        for column in (schema.bundles.c.id, schema.promotions.c.model, schema.encodings.c.encoder):
+            connection.execute(column.table.delete().where(column.in_(doomed)))
+    # A folder that the database does not list is left over from a publication that was killed.
+    written: dict[str, float] = defaultdict(float)
+    for file in workspace.files.list("bundles"):
+        bundle_id = file.key.split("/")[1]
+        written[bundle_id] = max(written[bundle_id], file.modified)
+    abandoned = {name for name, moment in written.items() if name not in kept and moment < time.time() - DAY}
+    for bundle_id in doomed | abandoned:
+        workspace.files.delete_all(f"bundles/{bundle_id}")
+    return len(doomed | abandoned)
+
+
+def _prune_creatives(workspace: Workspace, oldest: float) -> int:
+    """Keeps pictures that an ad, a kept version of one, or a kept model's file of ads uses."""
+    stale = [file for file in workspace.files.list("creatives") if file.modified < oldest]
+    used = {
+        ad.image_sha256
+        for card in (model_cards(workspace) if stale else ())
+        for ad in read_file_ads(workspace.bundles.open(card.id))
+    }
+    removed = 0
+    used.update(ad.image_sha256 for page in (workspace.ads.changed() if stale else ()) for ad in page)
+    # Few at a time, since every other writer waits while S3 deletes them.
+    for batch in batched((file for file in stale if file.key.rpartition("/")[2] not in used), 20):
+        keys = {file.key.rpartition("/")[2]: file.key for file in batch}
+        # Under the writers' lock, no upload can start to use a picture between the check and the deletion.
+        with workspace.database.change("ads") as (connection, _):
+            for column in (schema.ads.c.image_sha256, schema.past_ads.c.image_sha256):
+                used.update(connection.scalars(sa.select(column).where(column.in_(keys))))
+            for sha256 in keys.keys() - used:
+                workspace.files.delete(keys[sha256])
+                removed += 1
+    return removed

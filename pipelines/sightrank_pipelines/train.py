@@ -1,0 +1,138 @@
+"""From a spec to a live model: train, export, report, publish and promote."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from sightrank.errors import Conflict, Invalid
+from sightrank.evaluation import Metrics, measure_groups
+from sightrank.registry.backfill import backfill
+from sightrank.registry.model_card import (
+    FILE_ADS,
+    REPORT,
+    Details,
+    ModelCard,
+    Provenance,
+    model_card,
+    model_cards,
+)
+from sightrank.registry.promotion import promote, write_file_ads
+from sightrank.spec import Spec
+from sightrank.storage.bundles import Bundle
+from sightrank.storage.encodings import content_hash
+from sightrank.storage.workspace import Workspace
+from sightrank_export.ctr import export_model
+from sightrank_pipelines.training_data import TrainingData, load_training_data
+from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.gate import Gate, daily_rows, last_real_time
+from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.trainer import Trainer, Trial
+from sightrank_training.distributed import from_first, process_group, rank
+from sightrank_training.report.page import write_report
+
+
+class TrainingResult(NamedTuple):
+    model: str
+    promoted: bool
+    codebook: str | None
+    metrics: dict[str, Metrics]
+    report: str
+    refusals: list[str]
+
+
+def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> TrainingResult | None:
+    """Under torchrun every process calls this, and only the first gets a result."""
+    live = _live_to_continue(workspace, spec) if warm_start else None
+    with process_group(), load_training_data(workspace, spec) as training_data:
+        if live is None and training_data.rows.summary.clicks in (0, training_data.dataset.rows):
+            raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
+        trainer, rows, gate = training_data.trainer(spec), training_data.rows, None
+        if live:
+            trainer, gate = _continuing(training_data, trainer, live)
+            rows = gate.training
+        trial = trainer.trial(rows)
+        learner, batcher = trainer.final(trial, rows)
+        if rank() != 0:
+            return None
+        has_time = spec.data.time is not None
+        provenance = Provenance(
+            rows=rows.summary.rows,
+            daily_rows=daily_rows((gate.fresh if gate else rows).summary, has_time),
+            since=gate.since if gate else None,
+            until=(gate.until if gate else last_real_time(rows.summary)) if has_time else None,
+            set_aside=gate.set_aside if gate else 0,
+            parent=live.id if live else None,
+            refusals=gate.refusals(learner, batcher) if gate else [],
+            broken_span=gate.broken_span if gate else None,
+        )
+        bundle = _publish(training_data, trainer, trial, learner, rows, provenance)
+    promoted = promote and not provenance.refusals
+    if promoted:
+        _promote(workspace, bundle.id, live)
+    report = str(bundle.path(REPORT))
+    return TrainingResult(
+        bundle.id, promoted, trainer.encoders.codebook, bundle.details["metrics"], report, provenance.refusals
+    )
+
+
+def _live_to_continue(workspace: Workspace, spec: Spec) -> ModelCard:
+    live = model_card(workspace)
+    if list(live.spec.inputs.items()) != list(spec.inputs.items()) or live.spec.model != spec.model:
+        raise Invalid(
+            f"--warm-start needs the features and [model] that {live.id} has; train without it to change them"
+        )
+    return live
+
+
+def _continuing(training_data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[Trainer, Gate]:
+    workspace, dataset = training_data.workspace, training_data.dataset
+    if (live.encoders.codebook is None) != (trainer.encoders.codebook is None):
+        raise Invalid("--warm-start cannot add or remove pictures; train without it")
+    parent, ads = Learner.load(workspace, live), trainer.ads
+    if live.encoders != trainer.encoders:
+        from_first(lambda: backfill(workspace, live.spec, live.encoders, dataset.ads))
+        ads = dataset.encoded_ads(live.encoders, workspace.encodings)
+    refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
+    gate = Gate(live, parent, Batcher(parent, dataset, ads), training_data.rows, refused)
+    erased = workspace.users.erased()
+
+    def forget(user_id: str) -> bool:
+        return bool(erased) and erased.get(content_hash(user_id), -math.inf) > (
+            live.details.training.until or 0
+        )
+
+    return replace(trainer, parent=parent, forget=forget), gate
+
+
+def _publish(
+    training_data: TrainingData,
+    trainer: Trainer,
+    trial: Trial,
+    learner: Learner,
+    rows: Selection,
+    provenance: Provenance,
+) -> Bundle:
+    details = Details(
+        spec=trainer.spec.model_dump(),
+        encoders=trainer.encoders,
+        unknown_rows={name: vocabulary.unknown for name, vocabulary in learner.layout.vocabularies.items()},
+        ad_columns=training_data.ad_columns,
+        calibration=learner.calibration._asdict(),
+        metrics=measure_groups(trial.validation),
+        training=provenance,
+    )
+    with training_data.workspace.scratch() as folder:
+        export_model(learner, rows, trainer.ads, folder)
+        learner.save(folder)
+        write_file_ads(folder / FILE_ADS, training_data.file_ads)
+        write_report(folder / REPORT, training_data.workspace, details, trial)
+        return training_data.workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
+
+
+def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:
+    if parent and workspace.deployments.current().live != parent.id:
+        raise Conflict(f"{model_id} continues {parent.id}, which is no longer live, so it was not promoted")
+    promote(workspace, model_id)

@@ -1,0 +1,84 @@
+"""Gathers what training needs from a spec: the log, the ads as serving will see them, and their encodings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+from sightrank.errors import Invalid
+from sightrank.features.ads import EncoderVersions
+from sightrank.registry.backfill import backfill
+from sightrank.registry.promotion import merged_catalogue
+from sightrank.spec import Spec
+from sightrank.storage.ads import Ad
+from sightrank.storage.workspace import Workspace
+from sightrank.tables.logs import open_log
+from sightrank_pipelines.ads_file import read_ads
+from sightrank_training.ctr.data.dataset import Dataset
+from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.learner import read_codebook
+from sightrank_training.ctr.trainer import MIN_ROWS, Trainer
+from sightrank_training.distributed import from_first, training_device
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    workspace: Workspace
+    dataset: Dataset
+    file_ads: list[Ad]
+    ad_columns: list[str]
+    catalogue: dict[str, Ad]
+
+    @property
+    def rows(self) -> Selection:
+        return Selection(self.dataset)
+
+    def trainer(self, spec: Spec) -> Trainer:
+        """For this spec or a variant of it with the same data. It makes or reuses the encoders."""
+        workspace, encoders = self.workspace, self._encoder_versions(spec)
+        from_first(
+            lambda: backfill(workspace, spec, encoders, chain(self.dataset.ads, self.catalogue.values()))
+        )
+        ads = self.dataset.encoded_ads(encoders, workspace.encodings)
+        return Trainer(
+            spec, encoders, read_codebook(workspace, encoders), ads, training_device(workspace.settings)
+        )
+
+    def _encoder_versions(self, spec: Spec) -> EncoderVersions:
+        codebook, text = None, None
+        if spec.model.visual and any(ad.image_sha256 for ad in self.dataset.ads):
+            # Imported late: transformers takes seconds to load, and most logs do not need it.
+            from sightrank_pipelines.codebook import codebook_for
+
+            codebook = codebook_for(
+                self.workspace, spec, [*self.dataset.ads, *self.catalogue.values()], reuse=True
+            )
+        if spec.names(type="sentence"):
+            from sightrank_pipelines.codebook import ensure_text_encoder
+
+            text = ensure_text_encoder(self.workspace, spec.model.sentence_model or spec.codebook.text_model)
+        return EncoderVersions(
+            codebook=codebook.id if codebook else None,
+            visual_ids=len(codebook.details["sizes"]) if codebook else 0,
+            picture_width=codebook.details["width"] if codebook else 0,
+            text_encoder=text.id if text else None,
+            sentence_width=text.details["width"] if text else 0,
+        )
+
+
+@contextmanager
+def load_training_data(workspace: Workspace, spec: Spec) -> Iterator[TrainingData]:
+    data = spec.data
+    log = open_log(
+        spec, data.log, data.label, data.time, data.position, *(() if data.ads else spec.names("ad"))
+    )
+    with workspace.scratch() as folder:
+        dataset = Dataset(spec, log, folder, workspace.users.erased())
+        if dataset.rows < MIN_ROWS:
+            raise Invalid(f"{data.log} has {dataset.rows} rows; training needs at least {MIN_ROWS}")
+        file_ads, columns = from_first(lambda: read_ads(workspace, spec, log))
+        if data.ads is None:
+            file_ads = dataset.latest_ads(merged_catalogue(workspace, []))
+        catalogue = from_first(lambda: merged_catalogue(workspace, file_ads))
+        dataset.resolve(catalogue)
+        yield TrainingData(workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue)

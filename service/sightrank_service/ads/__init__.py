@@ -1,0 +1,1 @@
+"""Uploads, the encoders that they use, and look-alikes."""

@@ -1,0 +1,57 @@
+"""Takes in impressions and clicks."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from sightrank.api import Event
+from sightrank.errors import Invalid, TooLarge
+from sightrank.features.values import token
+from sightrank.limits import MAX_EVENTS
+from sightrank.storage.events import Impression
+from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.recordings import RecordingReader
+
+_MILLISECONDS_FROM = 1e11
+
+
+def impressions(events: Sequence[Event]) -> list[Impression]:
+    """Checks every event, so that a batch is stored whole or not at all."""
+    if len(events) > MAX_EVENTS:
+        raise TooLarge(f"a batch may have at most {MAX_EVENTS} events", "events")
+    now, found = time.time(), []
+    for index, event in enumerate(events):
+        ids = (event.request_id, str(event.ad_id))
+        if "\0" in ids[0] or "\0" in ids[1] or not ids[1].strip():
+            raise Invalid("an ID may not be blank, or hold a NUL character", f"events[{index}]")
+        moment = now if event.time is None else _seconds(event.time, f"events[{index}].time")
+        if moment <= 0:
+            raise Invalid("this time is unset; send a real one, or leave it out", f"events[{index}].time")
+        if event.type == "click":
+            found.append(Impression(*ids, None, moment, event.position, None, event.charge))
+        else:
+            found.append(Impression(*ids, moment, None, event.position, event.charge, None))
+    return found
+
+
+def _seconds(moment: float | str, field: str) -> float:
+    if not isinstance(moment, str):
+        return moment / 1000 if moment >= _MILLISECONDS_FROM else moment
+    try:
+        parsed = datetime.fromisoformat(moment)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    except ValueError:
+        raise Invalid(f"{field} is neither ISO 8601 nor a number", field) from None
+
+
+def clickers(workspace: Workspace, events: Sequence[Event]) -> Mapping[tuple[str, str], str]:
+    """Who made each click: the event says so, or else the recorded request does."""
+    reader, found = RecordingReader(workspace.files), {}
+    for event in events:
+        if event.type == "click":
+            user_id = token(event.user_id)
+            if not user_id and (recording := reader.find(event.request_id)):
+                user_id = recording.user_id or ""
+            if user_id:
+                found[event.request_id, str(event.ad_id)] = user_id
+    return found

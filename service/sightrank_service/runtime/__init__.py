@@ -1,0 +1,1 @@
+"""What every part of a worker shares: the change feed, thread pools, pacing, metrics and logs."""

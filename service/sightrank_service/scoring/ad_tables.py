@@ -1,0 +1,53 @@
+"""One model's precomputed rows for every ad, in memory."""
+
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+
+from sightrank.arrays import Array, Arrays
+from sightrank_service.scoring.index import AdIndex
+
+
+class AdTables:
+    """Row 0 is the ad that nothing is known of. One thread writes; it and readers hold `lock`."""
+
+    def __init__(self, unknown: Arrays, expected_ads: int) -> None:
+        self.lock = Lock()
+        self.tables = unknown
+        self.index = AdIndex(1)
+        self.deleted = np.zeros(1, bool)
+        self._grow(expected_ads + expected_ads // 32 + 1_024)
+
+    def __len__(self) -> int:
+        return self.index.size - 1
+
+    def locate(self, ad_ids: list[str]) -> Array:
+        """Rows for a history, in which a deleted ad counts as unknown."""
+        rows = self.index.find(ad_ids)
+        rows[self.deleted.take(rows)] = 0
+        return rows
+
+    def reserve(self, ads: int) -> None:
+        """Makes room for that many more."""
+        if (needed := self.index.size + ads) > len(self.deleted):
+            self._grow(2 * needed)
+
+    def put(self, ad_ids: Sequence[str], parts: Arrays, deleted: Sequence[bool]) -> None:
+        rows = self.index.add(ad_ids)
+        self.deleted[rows] = deleted
+        for name, table in self.tables.items():
+            table[rows] = parts[name]
+
+    def _grow(self, capacity: int) -> None:
+        """Copies outside the lock. Untouched rows take no memory."""
+
+        def grown(table: Array) -> Array:
+            larger = np.zeros((capacity, *table.shape[1:]), table.dtype)
+            larger[: self.index.size] = table[: self.index.size]
+            return larger
+
+        tables = {name: grown(table) for name, table in self.tables.items()}
+        deleted, index = grown(self.deleted), self.index.resized(capacity)
+        with self.lock:
+            self.tables, self.deleted, self.index = tables, deleted, index

@@ -1,0 +1,97 @@
+"""The scorers in service: loads promoted models beside the running ones, then switches at once."""
+
+import random
+import zlib
+from dataclasses import dataclass
+
+import structlog
+
+from sightrank.errors import Conflict, Unavailable
+from sightrank.storage.bundles import DamagedBundle
+from sightrank.storage.workspace import Workspace
+from sightrank_service.runtime.change_feed import ChangeFeed
+from sightrank_service.runtime.pacing import Pacer
+from sightrank_service.scoring.scorer import Scorer
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class ServingModels:
+    live: Scorer | None = None
+    canary: Scorer | None = None
+    share: float = 0.0
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        return [scorer for scorer in (self.live, self.canary) if scorer]
+
+
+class ModelRouter:
+    def __init__(self, workspace: Workspace, feed: ChangeFeed, pacer: Pacer) -> None:
+        self._workspace = workspace
+        self._feed = feed
+        self._pacer = pacer
+        self._restores = 0
+        self._fetched: set[str] = set()
+        self.serving = ServingModels()
+        self.failures: dict[str, str] = {}
+        """Why each wanted model is not serving."""
+
+    def choose(self, user_id: str | None) -> Scorer:
+        """A user stays with one model for as long as a canary runs."""
+        serving = self.serving
+        if serving.live is None:
+            if self._feed.config.deployment.live is None:
+                raise Conflict("no model is live yet; run `sightrank train`")
+            raise Unavailable("the live model is not loaded yet")
+        if serving.canary is None:
+            return serving.live
+        draw = (
+            zlib.crc32(f"{serving.canary.model.id}:{user_id}".encode()) / 2**32
+            if user_id
+            else random.random()
+        )
+        return serving.canary if draw < serving.share else serving.live
+
+    def update(self) -> None:
+        """A model that will not load leaves the one before it serving."""
+        wanted, restores = self._feed.config.deployment, self._feed.restores
+        self.failures = {
+            model: why for model, why in self.failures.items() if model in (wanted.live, wanted.canary)
+        }
+        current = {s.model.id: s for s in self.serving.scorers if restores == self._restores}
+        live = self._get(wanted.live, current)
+        if wanted.live and not live:
+            fallback = self.serving.live.model.id if self.serving.live else wanted.previous
+            live = self._get(fallback, current)
+            if not live and self.serving.live:
+                return
+        serving = ServingModels(live, self._get(wanted.canary, current), wanted.canary_share)
+        if serving == self.serving:
+            return
+        with self._feed.lock:
+            for scorer in serving.scorers:
+                scorer.catch_up(self._feed.head.change, self._feed.pause, self._pacer.step)
+            self._feed.scorers, self.serving, self._restores = serving.scorers, serving, restores
+        log.info("serving", model=live and live.model.id, canary=serving.canary and serving.canary.model.id)
+        for retired in self._fetched - {*wanted.models, *(scorer.model.id for scorer in serving.scorers)}:
+            self._workspace.files.evict(f"bundles/{retired}")
+            self._fetched.remove(retired)
+
+    def _get(self, model_id: str | None, current: dict[str, Scorer]) -> Scorer | None:
+        if model_id is None or model_id in current:
+            return current.get(model_id or "")
+        self._fetched.add(model_id)
+        try:
+            scorer = Scorer(self._workspace, model_id, self._pacer.pause)
+            for _ in range(2):  # the second pass takes what changed during the first
+                scorer.catch_up(self._feed.head.change, self._pacer.pause, self._pacer.step)
+        except Exception as error:
+            reason = error.reason if isinstance(error, DamagedBundle) else "error"
+            if self.failures.get(model_id) != reason:
+                log.error("a model did not load", model=model_id, reason=str(error))
+            self.failures = self.failures | {model_id: reason}
+            return None
+        self.failures = {model: why for model, why in self.failures.items() if model != model_id}
+        return scorer
