@@ -1,4 +1,4 @@
-"""Runs the speed benchmarks: all of them, or those named. They need Linux, two idle cores, wrk and Redis."""
+"""Runs the benchmarks: all of them, or those named. They need Linux, two idle cores, wrk and Redis."""
 
 import argparse
 import importlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.workload import Workloads
 
-NAMES = ["scoring", "load", "scale", "upload", "training", "commands"]
+NAMES = ["scoring", "load", "scale", "upload", "training", "commands", "accuracy"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
@@ -21,7 +21,7 @@ if unknown := set(arguments.names) - set(NAMES):
     parser.error(f"no such benchmark: {sorted(unknown)}")
 
 # Never a real deployment's stores.
-for name in [name for name in os.environ if name.startswith("SIGHTRANK_")]:
+for name in [name for name in os.environ if name.startswith("SIGHTRANK_") and "TEST_DATA" not in name]:
     del os.environ[name]
 
 cpu = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))

@@ -1,36 +1,31 @@
 """Reproduces the figures in docs/models.md, on the movie data in $SIGHTRANK_TEST_DATA.
 
-The data is MovieLens ratings, not ad clicks. `python -m benchmarks.accuracy --help` lists the parts.
+The data is MovieLens ratings, not ad clicks.
 """
 
-import argparse
 import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import mean
 
+from benchmarks.lightgbm_peer import lightgbm_metrics
 from sightrank.evaluation import Metrics, measure_groups
+from sightrank.settings import Settings
 from sightrank.spec import load_spec
 from sightrank.storage.workspace import Workspace
-from sightrank_cli.commands.compare import comparison_table
-from sightrank_cli.options import open_workspace
-from sightrank_cli.output import table
 from sightrank_pipelines.codebook import described_pictures, try_codebook
-from sightrank_pipelines.compare import compare, with_pictures
+from sightrank_pipelines.compare import with_pictures
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.predicting import score
 
 TESTS = {
     "full": ("full.toml", [], False),
-    "full-as-uploads": ("full.toml", [], True),
     "pictures": ("visual.toml", [], False),
     "pictures-as-uploads": ("visual.toml", [], True),
     "no-pictures": ("visual.toml", ["model.visual=false"], False),
 }
-STUDIES = {"visual": "visual.toml", "ablations": "visual.toml", "kinds": "full.toml"}
-PARTS = [*TESTS, "lightgbm", *STUDIES]
+SEEDS = 3
 COLUMNS = {
     "new-ad AUC": ("new", "auc"),
     "old-ad AUC": ("old", "auc"),
@@ -60,35 +55,13 @@ def tested(
         return measure_groups(score(learner, Batcher(learner, future.dataset, tester.ads), future.rows).rows)
 
 
-def seeds_table(name: str, run: Callable[[int], dict[str, Metrics]], seeds: int) -> str:
-    rows = [[metrics[group][key] for group, key in COLUMNS.values()] for metrics in map(run, range(seeds))]
-    means = [mean(column) for column in zip(*rows, strict=True)]
-    return table([name, *COLUMNS], [*([f"seed {n}", *row] for n, row in enumerate(rows)), ["mean", *means]])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--workspace", type=Path, default=Path("workspace/accuracy"))
-    arguments = parser.parse_args()
+def measure(workloads):
     if not (data := os.environ.get("SIGHTRANK_TEST_DATA")):
-        parser.error("SIGHTRANK_TEST_DATA must name the folder that holds movies/")
-    movies, workspace = Path(data) / "movies", open_workspace(arguments.workspace)
-    for part in arguments.parts:
-        if part in STUDIES:
-            found = comparison_table(
-                compare(workspace, load_spec(movies / STUDIES[part]), part, arguments.seeds)
-            )
-        elif part in TESTS:
-            spec, *settings = TESTS[part]
-            found = seeds_table(part, partial(tested, workspace, movies / spec, *settings), arguments.seeds)
-        else:
-            from benchmarks.lightgbm_peer import lightgbm_metrics
-
-            found = seeds_table(part, partial(lightgbm_metrics, movies), arguments.seeds)
-        print(found, end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        yield "not measured", "SIGHTRANK_TEST_DATA must name the folder that holds movies/"
+        return
+    movies, workspace = Path(data) / "movies", Workspace(Settings(workspace=workloads.folder / "accuracy"))
+    runs = {name: partial(tested, workspace, movies / spec, *rest) for name, (spec, *rest) in TESTS.items()}
+    for name, run in (runs | {"LightGBM": partial(lightgbm_metrics, movies)}).items():
+        seeds = [run(seed) for seed in range(SEEDS)]
+        for title, (group, key) in COLUMNS.items():
+            yield f"movies, {name}: {title}", f"{mean(metrics[group][key] for metrics in seeds):.4f}"

@@ -14,8 +14,8 @@ from sightrank.registry.model_card import model_card
 from sightrank.spec import load_spec
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.checkpoint import load_learner
 from sightrank_training.ctr.data.selection import rows_of
-from sightrank_training.ctr.learner import Learner
 
 
 def measure(workloads):
@@ -41,7 +41,7 @@ def measure(workloads):
 
 def _usm_steps(workloads):
     workspace = workloads.deployment("usm").workspace()
-    learner = Learner.load(workspace, model_card(workspace))
+    learner = load_learner(workspace, model_card(workspace))
     with load_training_data(workspace, load_spec(workloads.tag_spec(), KINDS["usm"])) as training_data:
         ads = training_data.dataset.encoded_ads(learner.encoders, workspace.encodings)
         batch = Batcher(learner, training_data.dataset, ads).batch(

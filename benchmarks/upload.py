@@ -26,6 +26,7 @@ from sightrank.client import Client
 from sightrank.encoders.runtime import open_encoder
 from sightrank.registry.model_card import model_card
 from sightrank_training.codebook.backbones import PictureBackbone
+from sightrank_training.ctr.checkpoint import stored_spec
 
 SHAPES = {"banner, 1200 × 628": BANNER, "phone photo, 12 megapixels": (4000, 3000)}
 
@@ -44,7 +45,7 @@ def measure(workloads):
     card = model_card(workspace)
     encoder = open_encoder(workspace, card.encoders.codebook)
     torch.set_num_threads(1)
-    model = PictureBackbone(card.spec.codebook.image_model)
+    model = PictureBackbone(stored_spec(card).codebook.image_model)
     with sightrank(deployment) as server, Client(server.url, deployment.key) as client:
         for title, size in SHAPES.items():
             picture = photo(size)

@@ -9,22 +9,23 @@ import torch
 from benchmarks.peers.as_written import UnfoldedUsm
 from benchmarks.peers.ranker import open_graph
 from sightrank.features.ads import encode_ads
+from sightrank.features.feature_map import FeatureMap
 from sightrank.parallel import batched
 from sightrank.registry.model_card import REQUEST_GRAPH, model_card
 from sightrank.storage.ads import Ad
 from sightrank_export.ctr import AdPart, Scoring
 from sightrank_export.graphs import export_graph
-from sightrank_training.ctr.batches import tensors
-from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.checkpoint import load_learner
+from sightrank_training.tensors import tensors
 
 
 def hand_over(deployment, as_written):
     workspace = deployment.workspace()
     card, folder = model_card(workspace), deployment.folder / "peers"
     folder.mkdir(exist_ok=True)
-    bundle, learner = workspace.bundles.open(card.id), Learner.load(workspace, card)
-    feature_map = card.feature_map(bundle)
-    ads = [Ad(""), *(ad for page in workspace.ads.active() for ad in page)]
+    bundle, learner = workspace.bundles.open(card.id), load_learner(workspace, card)
+    feature_map = FeatureMap(card.schema, card.vocabularies(bundle), card.schema.tensors())
+    ads = [Ad(""), *workspace.ads.active()]
     encoded = [
         tensors(encode_ads(feature_map, card.encoders, some, workspace.encodings)) for some in batched(ads)
     ]
@@ -43,10 +44,16 @@ def hand_over(deployment, as_written):
         inputs = _save_tables(learner, encoded, folder / "as_written.npz") | {
             "request_categories": torch.zeros(1, 1, dtype=torch.int32),
             "request_lists": torch.ones(1, 3, 10, dtype=torch.int32),
-            "candidates": torch.arange(5),
+            "candidate_rows": torch.arange(5),
         }
-        dynamic = {"request_lists": {2: "length"}, "candidates": {0: "candidates"}}
-        export_graph(Scoring(learner), inputs, dynamic, ["logits"], folder / "as_written.onnx")
+        dynamic = {"request_lists": {2: "length"}, "candidate_rows": {0: "candidates"}}
+        export_graph(
+            Scoring(learner, ["ad_vector", "ad_usm", "ad_hidden"]),
+            inputs,
+            dynamic,
+            ["logits"],
+            folder / "as_written.onnx",
+        )
     return folder
 
 

@@ -67,7 +67,9 @@ class Ranker:
         return self.tables | {
             "request_categories": np.array([self.rows("user_id", [request.user_id])], np.int32),
             "request_lists": np.array([[rows + [0] * (width - len(rows)) for rows in lists]], np.int32),
-            "candidates": np.array([get(candidate.ad_id, 0) for candidate in request.candidates], np.int64),
+            "candidate_rows": np.array(
+                [get(candidate.ad_id, 0) for candidate in request.candidates], np.int64
+            ),
         }
 
     def rank(self, request):

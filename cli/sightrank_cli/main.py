@@ -10,16 +10,7 @@ from sightrank.errors import SightrankError
 from sightrank_cli.commands import ads, codebook, compare, events, init, keys, models, scoring, training
 from sightrank_cli.options import WorkspaceOption, use_workspace
 
-_TRAINING_MODULES = {
-    "torch",
-    "transformers",
-    "onnx",
-    "safetensors",
-    "sklearn",
-    "scipy",
-    "matplotlib",
-    "jinja2",
-}
+_TRAINING_EXTRA = {"torch", "transformers", "onnx", "safetensors", "sklearn", "scipy", "matplotlib", "jinja2"}
 
 app = typer.Typer(
     name="sightrank",
@@ -52,8 +43,6 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in _TRAINING_MODULES:
+        if error.name not in _TRAINING_EXTRA:
             raise
-        sys.exit(
-            f'error: this command needs {error.name}; install the training extra: pip install ".[train]"'
-        )
+        sys.exit(f'error: this command needs {error.name}; install it with: pip install ".[train]"')

@@ -29,7 +29,7 @@ LogArgument = Annotated[str, typer.Argument(metavar="LOG", help="A file, a folde
 
 
 def use_workspace(folder: Path | None) -> None:
-    """Through the environment, so that worker processes see it too."""
+    """Sets the workspace in the environment, so that worker processes see it too."""
     if folder is not None:
         os.environ["SIGHTRANK_WORKSPACE"] = str(folder)
 

@@ -1,4 +1,4 @@
-"""Names for the NumPy arrays that cross module borders."""
+"""Names for NumPy's arrays, and the one function of them that both training and serving need."""
 
 from typing import Any
 
@@ -10,6 +10,6 @@ Arrays = dict[str, Array]
 
 
 def sigmoid(logits: Array) -> Array:
-    """In double precision: ONNX Runtime's sigmoid is an approximation that loses small rates."""
+    """Computed here in double precision, because ONNX Runtime's approximation loses small rates."""
     result: Array = 1 / (1 + np.exp(np.minimum(-logits, 700), dtype=np.float64))
     return result

@@ -16,10 +16,8 @@ from sightrank.errors import Invalid, SightrankError, Unavailable
 
 T = TypeVar("T")
 
-_ERRORS = {kind.status: kind for kind in SightrankError.__subclasses__()} | {
-    502: Unavailable,
-    504: Unavailable,
-}
+_ERRORS = {kind.status: kind for kind in SightrankError.__subclasses__()}
+_ERRORS |= {502: Unavailable, 504: Unavailable}
 _WORTH_RETRYING = (429, 502, 503, 504)
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.2, 10.0
 # Idle connections are closed before the server's 75 seconds, and load balancers' usual 60.
@@ -106,9 +104,8 @@ class Client:
 
     def post_events(self, events: Iterable[api.Event]) -> int:
         """Reports impressions and clicks, and returns how many were accepted."""
-        response = self._send(
-            "POST", "/v1/events", content=_encode(api.EventBatch(list(events))), headers=_JSON
-        )
+        body = _encode(api.EventBatch(list(events)))
+        response = self._send("POST", "/v1/events", content=body, headers=_JSON)
         return _decoded(response, api.Accepted).accepted
 
     def put_user(self, user_id: str | int, features: Mapping[str, Any]) -> api.Profile:
@@ -153,17 +150,15 @@ class Client:
 
     def _checked(self, outcome: httpx.Response | httpx.RequestError) -> httpx.Response:
         if isinstance(outcome, httpx.RequestError):
-            raise Unavailable(
-                f"{self._server} did not answer: {outcome or type(outcome).__name__}"
-            ) from outcome
+            cause = outcome or type(outcome).__name__
+            raise Unavailable(f"{self._server} did not answer: {cause}") from outcome
         if outcome.is_success:
             return outcome
         try:
             problem = msgspec.json.decode(outcome.content, type=api.Problem)
         except msgspec.DecodeError:
-            problem = api.Problem(
-                f"{self._server} answered {outcome.status_code} {outcome.reason_phrase}", None
-            )
+            status = f"{outcome.status_code} {outcome.reason_phrase}"
+            problem = api.Problem(f"{self._server} answered {status}", None)
         raise _ERRORS.get(outcome.status_code, SightrankError)(problem.error, problem.field)
 
 

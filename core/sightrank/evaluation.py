@@ -1,6 +1,6 @@
-"""How good predictions are. A kept non-click stands for `1 / rate` of them in every measure."""
+"""Metrics of predictions. Where non-clicks were sampled, each kept one has the weight `1 / rate`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -9,7 +9,7 @@ from sightrank.arrays import Array
 
 
 class Metrics(TypedDict):
-    """A measure is None where the rows cannot give it, as AUC without both clicks and non-clicks."""
+    """A metric is None if the rows cannot give it, such as AUC without both clicks and non-clicks."""
 
     rows: int
     auc: float | None
@@ -57,7 +57,7 @@ def measure(rows: Predictions) -> Metrics:
     return Metrics(
         rows=len(rows.pctr),
         auc=auc(rows),
-        gauc=_mean_auc(known, known.user),
+        gauc=auc_by_weights(known, known.user)(known.weight),
         logloss=float(np.average(rows.losses, weights=rows.weight)),
         calibration=float(rows.pctr @ rows.weight / clicks) if clicks else None,
     )
@@ -68,23 +68,32 @@ def measure_groups(rows: Predictions) -> dict[str, Metrics]:
 
 
 def auc(rows: Predictions) -> float | None:
-    return _mean_auc(rows, np.zeros(len(rows.pctr), np.int8))
+    return auc_by_weights(rows)(rows.weight)
 
 
-def _mean_auc(rows: Predictions, group: Array) -> float | None:
-    """Each group's AUC, with ties counted half, averaged by rows over the groups with both labels."""
-    if not len(group):
-        return None
+def auc_by_weights(rows: Predictions, group: Array | None = None) -> Callable[[Array], float | None]:
+    """Sorts the rows once, and returns their AUC as a function of their weights, for resampling.
+
+    Ties count half. With groups it is the weighted mean of the AUCs of those that have both labels.
+    """
+    if not len(rows.pctr):
+        return lambda weight: None
+    group = np.zeros(len(rows.pctr), np.int8) if group is None else group
     order = np.lexsort((rows.pctr, group))
-    group, pctr, click, weight = group[order], rows.pctr[order], rows.click[order], rows.weight[order]
+    group, pctr, click = group[order], rows.pctr[order], rows.click[order]
     opens_group = np.r_[True, group[1:] != group[:-1]]
     ties = np.flatnonzero(opens_group | np.r_[True, pctr[1:] != pctr[:-1]])
-    clicks, others = np.add.reduceat(weight * click, ties), np.add.reduceat(weight * ~click, ties)
     starts = np.flatnonzero(opens_group[ties])
-    below = others.cumsum() - others
-    below -= np.repeat(below[starts], np.diff(starts, append=len(ties)))
-    ordered_pairs = np.add.reduceat(clicks * (below + others / 2), starts)
-    clicks, others = np.add.reduceat(clicks, starts), np.add.reduceat(others, starts)
-    if not (both := clicks * others > 0).any():
-        return None
-    return float(np.average(ordered_pairs[both] / (clicks * others)[both], weights=(clicks + others)[both]))
+
+    def of(weight: Array) -> float | None:
+        clicks, others = (np.add.reduceat(weight[order] * label, ties) for label in (click, ~click))
+        below = others.cumsum() - others
+        below -= np.repeat(below[starts], np.diff(starts, append=len(ties)))
+        ordered_pairs = np.add.reduceat(clicks * (below + others / 2), starts)
+        clicks, others = np.add.reduceat(clicks, starts), np.add.reduceat(others, starts)
+        if not (both := clicks * others > 0).any():
+            return None
+        pairs, sizes = (clicks * others)[both], (clicks + others)[both]
+        return float(np.average(ordered_pairs[both] / pairs, weights=sizes))
+
+    return of

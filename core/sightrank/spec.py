@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     PositiveFloat,
     PositiveInt,
@@ -16,48 +14,19 @@ from pydantic import (
 )
 
 from sightrank.errors import Invalid
-from sightrank.limits import MAX_LIST_LENGTH
+from sightrank.features.schema import DataSchema, Schema, Section
 
-Side = Literal["request", "ad", "candidate"]
-FeatureType = Literal["category", "number", "tags", "words", "ads", "sentence"]
-ModelKind = Literal["factorized", "two_tower", "lr", "deep", "wide_deep", "wide_deep_usm"]
+ModelKind = Literal["lr", "deep", "wide_deep", "wide_deep_usm", "two_tower", "factorized"]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class DataSpec(Section):
+class DataSpec(DataSchema):
     log: str
-    label: str
-    ad_id: str
-    user_id: str | None = None
-    time: str | None = None
-    position: str | None = None
-    ads: str | None = None
-    image: str | None = None
-    description: str | None = None
     split: Literal["time", "random"] | None = None
-    negative_sampling_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
-    skip_bad_rows: bool = False
 
     @model_validator(mode="after")
     def _time_split_needs_time(self) -> Self:
         if self.split == "time" and self.time is None:
             raise ValueError('split = "time" needs data.time')
-        return self
-
-
-class FeatureSpec(Section):
-    side: Side
-    type: FeatureType
-    max_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] = 50
-
-    @model_validator(mode="after")
-    def _type_suits_side(self) -> Self:
-        needed = {"ads": "request", "sentence": "ad"}.get(self.type, self.side)
-        if self.side != needed:
-            raise ValueError(f'type "{self.type}" needs side = "{needed}"')
         return self
 
 
@@ -103,31 +72,11 @@ class CodebookSpec(Section):
         return self
 
 
-class Spec(Section):
+class Spec(Schema):
     data: DataSpec
-    features: dict[str, FeatureSpec] = {}
     model: ModelSpec = ModelSpec()
     train: TrainSpec = TrainSpec()
     codebook: CodebookSpec = CodebookSpec()
-
-    @model_validator(mode="after")
-    def _columns_have_one_role(self) -> Self:
-        for role in ("label", "ad_id", "user_id", "time", "position", "image"):
-            if (column := getattr(self.data, role)) in self.features:
-                raise ValueError(f"features.{column} is already data.{role}; remove it from [features]")
-        return self
-
-    @property
-    def inputs(self) -> dict[str, FeatureSpec]:
-        """Everything a model reads: the two IDs, then the declared features."""
-        ids = {self.data.ad_id: FeatureSpec(side="ad", type="category")}
-        if self.data.user_id:
-            ids[self.data.user_id] = FeatureSpec(side="request", type="category")
-        return ids | self.features
-
-    def names(self, side: Side | None = None, type: FeatureType | None = None) -> list[str]:
-        """The declared features of a side, of a type, or both."""
-        return [n for n, f in self.features.items() if side in (None, f.side) and type in (None, f.type)]
 
 
 def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:

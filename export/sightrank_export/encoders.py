@@ -11,13 +11,14 @@ from sightrank.encoders.runtime import masked, tokenize
 from sightrank_export.graphs import check_graph, export_graph
 from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
 from sightrank_training.codebook.trainer import TrainedCodebook
+from sightrank_training.tensors import tensors
 
 _BACKBONE_TOLERANCE = 1e-3
 _QUANTIZER_TOLERANCE = 1e-6
 
 
 class HardQuantizer(nn.Module):
-    """In float64, so that neither the batch nor the processor can tip a picture to another codeword."""
+    """Runs in float64, so that neither the batch nor the processor can tip a picture to another codeword."""
 
     def __init__(self, codebook: TrainedCodebook) -> None:
         super().__init__()
@@ -48,7 +49,7 @@ def export_quantizer(codebook: TrainedCodebook, features: Array, path: Path) -> 
 def export_text_backbone(backbone: TextBackbone, path: Path) -> None:
     def inputs(*texts: str) -> dict[str, Tensor]:
         tokens = [tokenize(backbone.tokenizer, text) for text in texts]
-        return {name: torch.from_numpy(rows) for name, rows in masked(tokens, max(map(len, tokens))).items()}
+        return tensors(masked(tokens, max(map(len, tokens))))
 
     axes = {0: "B", 1: "length"}
     example = inputs("red shoes on sale", "a new phone")

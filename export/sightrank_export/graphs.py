@@ -65,9 +65,7 @@ def check_graph(module: nn.Module, path: Path, inputs: dict[str, Tensor], tolera
     found = Graph(path).run({name: tensor.numpy() for name, tensor in inputs.items()})
     for ours, theirs in zip(expected, found, strict=True):
         if ours.shape != theirs.shape:
-            raise ExportFailed(
-                f"{path.name} gives shape {theirs.shape}, and torch {ours.shape}; nothing was published"
-            )
+            raise ExportFailed(f"{path.name} gives shape {theirs.shape}, and torch {ours.shape}")
         scale = np.maximum(1, np.abs(ours)) if ours.dtype.kind == "f" else 1
         gap = (np.abs(ours.astype(np.float64) - theirs) / scale).max(initial=0)
         if not gap <= tolerance:

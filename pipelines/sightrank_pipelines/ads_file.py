@@ -1,4 +1,4 @@
-"""Reads a file of ads, storing the pictures that it names."""
+"""Reads a file of ads, and stores the pictures that it names."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,7 @@ from typing import Any
 
 from sightrank.encoders import pictures
 from sightrank.errors import Invalid, SightrankError, Unavailable
+from sightrank.features.schema import Schema
 from sightrank.limits import MAX_PICTURE_BYTES
 from sightrank.parallel import usable_cores
 from sightrank.progress import progress
@@ -16,7 +17,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import content_hash
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.cells import Kind
-from sightrank.tables.logs import KINDS, is_empty
+from sightrank.tables.logs import is_empty
 from sightrank.tables.sources import spelling
 from sightrank.tables.table import PLACE, Table
 
@@ -24,19 +25,19 @@ _CHECK_SIZE = 32
 
 
 class AdsFile:
-    def __init__(self, workspace: Workspace, spec: Spec, location: str, required: list[str]) -> None:
+    def __init__(self, workspace: Workspace, schema: Schema, location: str, required: list[str]) -> None:
         self._workspace = workspace
-        self._data = data = spec.data
+        self._data = data = schema.data
         self.table = Table(location, [data.ad_id, *required])
-        named = [data.ad_id, *filter(None, (data.image, data.description)), *spec.names("ad")]
+        named = [data.ad_id, *filter(None, (data.image, data.description)), *schema.names("ad")]
         spelled = {spelling(name): name for name in named}
         self.columns = [spelled.get(spelling(column), column) for column in self.table.columns]
-        declared = {name: KINDS[spec.features[name].type] for name in spec.names("ad")}
+        declared = {name: schema.features[name].kind.cell for name in schema.names("ad")}
         self._kinds: dict[str, Kind] = {column: declared.get(column, "text") for column in self.columns}
         self._kinds[data.ad_id] = "id"
 
     def read(self, strict_pictures: bool = True) -> Iterator[list[Ad]]:
-        """Yields the good rows. A bad picture spoils its row or, if not strict, is left out."""
+        """Yields the good rows. A bad picture makes its row bad or, if not strict, is left out."""
         seen: set[str] = set()
         with (
             ThreadPoolExecutor(2 * usable_cores()) as pool,
@@ -47,9 +48,8 @@ class AdsFile:
             ):
                 rows = batch.to_pylist()
                 with_pictures = [row for row in rows if (row.get(self._data.image) or "").strip()]
-                stored = dict(
-                    zip((r[PLACE] for r in with_pictures), pool.map(self._store, with_pictures), strict=True)
-                )
+                results = pool.map(self._store, with_pictures)
+                stored = {row[PLACE]: result for row, result in zip(with_pictures, results, strict=True)}
                 ads = []
                 for row in rows:
                     place, ad_id = row.pop(PLACE), row.pop(self._data.ad_id)
@@ -95,11 +95,8 @@ def read_ads(workspace: Workspace, spec: Spec, log: Table | None) -> tuple[list[
     data = spec.data
     if data.ads is None:
         return [], [data.ad_id, *filter(None, (data.image, data.description)), *spec.names("ad")]
-    needed = [
-        data.image,
-        data.description,
-        *(name for name in spec.names("ad") if not (log and log.has(name))),
-    ]
+    unlogged = [name for name in spec.names("ad") if not (log and log.has(name))]
+    needed = [data.image, data.description, *unlogged]
     file = AdsFile(workspace, spec, data.ads, [name for name in needed if name])
     ads = list(chain.from_iterable(file.read(strict_pictures=spec.model.visual)))
     file.table.check_bad_rows(data.skip_bad_rows)

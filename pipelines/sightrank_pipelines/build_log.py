@@ -1,4 +1,4 @@
-"""Builds the training log: one Parquet file for each hour of requests."""
+"""`events build`: writes the training log, as one Parquet file for each hour of requests."""
 
 import calendar
 import json
@@ -88,10 +88,8 @@ class _Builder:
             self._merge(connection, fresh, path if before else None)
             outcomes = self._outcomes(connection)
             [(merged,)] = connection.execute("SELECT count(*) FROM merged").fetchall()
-            counts["rows"], counts["clicks"] = (
-                sum(o.impressions for o in outcomes),
-                sum(o.clicks for o in outcomes),
-            )
+            counts["rows"] = sum(outcome.impressions for outcome in outcomes)
+            counts["clicks"] = sum(outcome.clicks for outcome in outcomes)
             counts["deleted_users_rows"] = merged - counts["rows"]
             if outcomes or before:
                 self._workspace.outcomes.put(_start(summary.hour) or 0, outcomes)
@@ -108,16 +106,14 @@ class _Builder:
             rows += f" UNION ALL BY NAME FROM read_parquet({sql.file(old)}) ANTI JOIN ({rows}) USING ({key})"
         connection.register("erased", self._erased)
         connection.execute(f"CREATE VIEW merged AS {rows}")
-        barred = (
-            f"sha256(merged.{names['user_id']}) = erased.user_hash AND merged.{names['time']} <= erased.until"
-        )
+        user, moment = names["user_id"], names["time"]
+        barred = f"sha256(merged.{user}) = erased.user_hash AND merged.{moment} <= erased.until"
         connection.execute(f"CREATE VIEW kept AS SELECT merged.* FROM merged ANTI JOIN erased ON {barred}")
 
     def _outcomes(self, connection: duckdb.DuckDBPyConnection) -> list[Outcome]:
         sums = ", ".join(f"sum({self._names[fact]})" for fact in ("label", "served_pctr", "charge"))
-        query = (
-            f"SELECT {self._names['model']}, {self._names['new_ad']}, count(*), {sums} FROM kept GROUP BY ALL"
-        )
+        groups = f"{self._names['model']}, {self._names['new_ad']}"
+        query = f"SELECT {groups}, count(*), {sums} FROM kept GROUP BY ALL"
         return [Outcome(*row) for row in connection.execute(query).fetchall()]
 
     def _write(self, connection: duckdb.DuckDBPyConnection, path: Path, state: str) -> None:

@@ -1,4 +1,4 @@
-"""Codebook and text encoder bundles: found by their settings, or else made and published."""
+"""`codebook train`, and the encoder bundles that `train` finds by their settings or else makes."""
 
 import heapq
 import json
@@ -14,7 +14,7 @@ from sightrank.encoders.bulk import encode_all, encode_missing
 from sightrank.encoders.pictures import PREPARATION_VERSION, prepare
 from sightrank.encoders.runtime import FeatureExtractor, encoder_threads, quantize
 from sightrank.errors import Invalid, SightrankError
-from sightrank.features.ads import sentence
+from sightrank.features.ads import text_of
 from sightrank.graphs import Graph
 from sightrank.parallel import batched
 from sightrank.progress import note
@@ -36,14 +36,14 @@ from sightrank_training.codebook.feature_cache import FeatureCache
 from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
 from sightrank_training.codebook.plan import MAX_PICTURES, MIN_DESCRIPTIONS
 from sightrank_training.codebook.trainer import TrainedCodebook, train_codebook
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.distributed import from_first, process_group, rank, training_device
 
 Descriptions = dict[str, str | None]
 
 
 def ensure_text_encoder(workspace: Workspace, name: str, pooling: Pooling = "mean") -> Bundle:
-    """Call it on every rank, or inside `from_first`."""
+    """Finds or publishes a text encoder. Call it on every rank, or inside `from_first`."""
     fingerprint = content_hash(json.dumps([name, pooling]))
 
     def publish() -> str:
@@ -77,7 +77,7 @@ def ensure_codebook(
 
 def try_codebook(
     workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], hashes: Iterable[str]
-) -> tuple[Codebook, dict[str, Encoding]]:
+) -> tuple[CodebookWeights, dict[str, Encoding]]:
     """Trains on `pictures` and encodes `hashes`, all in memory, so that no codebook in use is displaced."""
     with workspace.scratch() as folder:
         builder = _CodebookBuilder(workspace, spec, pictures, folder)
@@ -88,8 +88,7 @@ def try_codebook(
             vectors, *ids = quantizer({"features": torch.from_numpy(features)})
             for row, sha256 in enumerate(readable):
                 encodings[sha256] = Encoding.of([column[row] for column in ids], vectors[row].numpy())
-    codewords = [book.codewords.data for book in trained.quantizer.codebooks]
-    return Codebook(spec.width, codewords, trained.quantizer.coarse), encodings
+    return CodebookWeights(spec.width, trained.quantizer.codewords(), trained.quantizer.coarse), encodings
 
 
 def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
@@ -97,14 +96,14 @@ def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
 
 
 def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
-    """Described pictures first, then by hash: as good as random, and stable as the catalogue grows."""
+    """Takes described pictures first, then by hash, which is random but stable as the catalogue grows."""
     texts = {sha256: text if text and text.strip() else None for sha256, text in pictures.items()}
     chosen = heapq.nsmallest(MAX_PICTURES, texts, key=lambda sha256: (texts[sha256] is None, sha256))
     return {sha256: texts[sha256] for sha256 in chosen}
 
 
 class _CodebookBuilder:
-    """A codebook bundle in the making. Every rank trains; the first alone extracts, exports and publishes."""
+    """Builds a codebook bundle. Every rank trains, and only the first extracts, exports and publishes."""
 
     def __init__(
         self, workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], scratch: Path
@@ -158,14 +157,10 @@ class _CodebookBuilder:
 
     def features(self, hashes: list[str]) -> tuple[list[str], Array]:
         """The readable pictures and their features. Those not yet cached go through the exported graph."""
-        settings, cache = (
-            self._workspace.settings,
-            FeatureCache(self._cache_folder, self._backbone.checksum()),
-        )
+        settings, size = self._workspace.settings, self._backbone.image_size
+        cache = FeatureCache(self._cache_folder, self._backbone.checksum())
         if missing := self._loaders(cache.missing(hashes)):
-            graph = FeatureExtractor(
-                self._graph, self._backbone.image_size, settings.device, encoder_threads(settings)
-            )
+            graph = FeatureExtractor(self._graph, size, settings.device, encoder_threads(settings))
             title = f"Encoding pictures ({graph.device})"
             hashes = _without(hashes, encode_all(title, missing, graph.prepare, graph.extract, cache.put))
         return hashes, cache.read(hashes)
@@ -177,9 +172,7 @@ class _CodebookBuilder:
         hashes, features = self.features(list(self._sample))
         path = self._graph.with_name("quantizer.onnx")
         export_quantizer(trained, features, path)
-        codewords = {
-            f"codewords.{i}": book.codewords.data for i, book in enumerate(trained.quantizer.codebooks)
-        }
+        codewords = {f"codewords.{i}": words for i, words in enumerate(trained.quantizer.codewords())}
         save_file(codewords, self._folder / "codewords.safetensors")
         details = {
             "width": self._spec.width,
@@ -208,9 +201,7 @@ def _without(hashes: list[str], failures: Mapping[str, SightrankError]) -> list[
 
 def codebook_for(workspace: Workspace, spec: Spec, ads: list[Ad], reuse: bool) -> Bundle:
     if not (pictures := described_pictures(spec, ads)):
-        raise Invalid(
-            "no ad has a picture; data.ads and data.image must name a file of ads and its column of paths"
-        )
+        raise Invalid("no ad has a picture; data.ads and data.image must name the ads and their paths")
     return ensure_codebook(workspace, spec.codebook, pictures, reuse)
 
 
@@ -219,7 +210,7 @@ def described_pictures(spec: Spec, ads: list[Ad]) -> dict[str, str | None]:
     pictures: dict[str, str | None] = {}
     for ad in ads:
         if sha256 := ad.image_sha256:
-            pictures[sha256] = sentence(ad, spec.data.description or "") or pictures.get(sha256)
+            pictures[sha256] = text_of(ad, spec.data.description or "") or pictures.get(sha256)
     return pictures
 
 

@@ -1,23 +1,24 @@
-"""Trains variants of a spec on one split, and measures each against the first. No model is published."""
+"""`compare`: trains variants of a spec on one split, and measures each against the first."""
 
 import random
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from sightrank.errors import Invalid
 from sightrank.evaluation import Predictions
-from sightrank.spec import CodebookSpec, Spec
+from sightrank.features.ads import picture_arrays
+from sightrank.spec import CodebookSpec, ModelKind, Spec
 from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encoding
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import TrainingData, load_training_data
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.data.splitting import split
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.trainer import Trainer
 from sightrank_training.report.intervals import Row, paired_rows
 
@@ -33,9 +34,9 @@ class Variant(NamedTuple):
 
 _WITHOUT = Variant("without visual IDs", {"visual": False})
 _WITH = Variant("with visual IDs", {"visual": True})
-# Beside the vector, a change to the IDs would hardly show.
+# The IDs are ablated without the vector, which would otherwise hide any change to them.
 _IDS = {"visual": True, "visual_vector": False}
-_KINDS = ("wide_deep", "lr", "deep", "wide_deep_usm", "two_tower", "factorized")
+_KINDS = dict.fromkeys(("wide_deep", *get_args(ModelKind)))  # the first is the baseline
 
 STUDIES = {
     "visual": [_WITHOUT, _WITH, Variant("with shuffled visual IDs", {"visual": True}, shuffled=True)],
@@ -58,65 +59,53 @@ def compare(workspace: Workspace, spec: Spec, study: str, repeats: int = 1) -> l
     """Each repeat has the next seed, and so holds out other ads. Their validation rows are pooled."""
     variants, runs = STUDIES[study], []
     for seed in range(spec.train.seed, spec.train.seed + repeats):
-        with load_training_data(workspace, _changed(spec, train={"seed": seed})) as training_data:
-            runs.append(list(_validations(training_data, variants)))
+        with load_training_data(workspace, _changed(spec, train={"seed": seed})) as data:
+            runs.append(list(_validations(data, variants)))
     pooled = map(Predictions.joined, zip(*runs, strict=True))
     return paired_rows(dict(zip((variant.name for variant in variants), pooled, strict=True)))
 
 
 def _changed(spec: Spec, **sections: dict[str, Any]) -> Spec:
-    return spec.model_copy(
-        update={name: getattr(spec, name).model_copy(update=keys) for name, keys in sections.items()}
-    )
+    changed = {name: getattr(spec, name).model_copy(update=keys) for name, keys in sections.items()}
+    return spec.model_copy(update=changed)
 
 
-def _validations(training_data: TrainingData, variants: list[Variant]) -> Iterator[Predictions]:
-    base, rows = training_data.dataset.spec, training_data.rows
-    has_pictures = any(ad.image_sha256 for ad in training_data.dataset.ads)
+def _validations(data: TrainingData, variants: list[Variant]) -> Iterator[Predictions]:
+    base, rows = data.dataset.spec, data.rows
+    has_pictures = any(ad.image_sha256 for ad in data.dataset.ads)
     if not has_pictures and _WITHOUT in variants:
         raise Invalid("no ad in the log has a picture; set data.ads and data.image, or pass --study kinds")
-    blind = training_data.trainer(_changed(base, model={"visual": False}))
-    encode = cache(partial(_encode_pictures, training_data))
+    blind = data.trainer(_changed(base, model={"visual": False}))
+    encode = cache(partial(_encode_pictures, data))
     for variant in variants:
         spec = _changed(base, model=variant.model, codebook=variant.codebook)
         trainer = replace(blind, spec=spec)
         if spec.model.visual and has_pictures:
-            trainer = with_pictures(
-                trainer, training_data.dataset.ads, *encode(spec.codebook), variant.shuffled
-            )
+            trainer = with_pictures(trainer, data.dataset.ads, *encode(spec.codebook), variant.shuffled)
         yield trainer.trial(rows, variant.name).validation
 
 
-def _encode_pictures(training_data: TrainingData, spec: CodebookSpec) -> tuple[Codebook, dict[str, Encoding]]:
-    """The codebook never sees the held-out ads, which come to it as uploads would."""
-    # transformers takes seconds to import, which a log without pictures is spared.
+def _encode_pictures(data: TrainingData, spec: CodebookSpec) -> tuple[CodebookWeights, dict[str, Encoding]]:
+    """Trains a codebook without the held-out ads, and then encodes them as if they were uploaded."""
+    # Imported late: transformers takes seconds to load, and most logs do not need it.
     from sightrank_pipelines.codebook import described_pictures, try_codebook
 
-    ads, (training, validation) = training_data.dataset.ads, split(training_data.rows, hold_out_ads=True)
+    ads, (training, validation) = data.dataset.ads, split(data.rows, hold_out_ads=True)
 
     def shown(rows: Selection) -> set[str | None]:
         return {ads[place].image_sha256 for place in np.flatnonzero(rows.summary.impressions).tolist()}
 
     held_out = shown(validation) - shown(training)
-    catalogue = described_pictures(training_data.dataset.spec, [*ads, *training_data.catalogue.values()])
-    pictures = {sha256: text for sha256, text in catalogue.items() if sha256 not in held_out}
-    return try_codebook(
-        training_data.workspace, spec, pictures, described_pictures(training_data.dataset.spec, ads)
-    )
+    described = described_pictures(data.dataset.spec, data.all_ads())
+    pictures = {sha256: text for sha256, text in described.items() if sha256 not in held_out}
+    return try_codebook(data.workspace, spec, pictures, described_pictures(data.dataset.spec, ads))
 
 
 def with_pictures(
-    trainer: Trainer, ads: list[Ad], codebook: Codebook, encodings: dict[str, Encoding], shuffled: bool
+    trainer: Trainer, ads: list[Ad], codebook: CodebookWeights, encodings: dict[str, Encoding], shuffled: bool
 ) -> Trainer:
     if shuffled:
         others = random.Random(trainer.spec.train.seed).sample(list(encodings.values()), len(encodings))
         encodings = dict(zip(encodings, others, strict=True))
-    # The ads without a picture, or with an unreadable one, keep zeros; so IDs count from one.
-    vectors = np.zeros((len(ads), codebook.width), np.float32)
-    ids = np.full((len(ads), len(codebook.codewords)), -1, np.int32)
-    for row, ad in enumerate(ads):
-        if encoding := encodings.get(ad.image_sha256 or ""):
-            vectors[row], ids[row] = encoding.vector, encoding.ids
-    return replace(
-        trainer, codebook=codebook, ads=trainer.ads | {"ad_picture": vectors, "ad_visual_ids": ids + 1}
-    )
+    pictures = picture_arrays(ads, encodings, len(codebook.codewords), codebook.width)
+    return replace(trainer, codebook=codebook, ads=trainer.ads | pictures)

@@ -1,7 +1,5 @@
 """`codebook encode`: gives stored creatives the visual IDs that they lack."""
 
-from itertools import chain
-
 from sightrank.errors import Conflict
 from sightrank.features.ads import EncoderVersions
 from sightrank.registry.backfill import backfill
@@ -10,12 +8,10 @@ from sightrank.storage.workspace import Workspace
 
 
 def encode_creatives(workspace: Workspace) -> str:
-    """Covers every ad for the deployed models and for the newest codebook, whose ID it returns."""
+    """Backfills every ad for the deployed models and for the newest codebook, whose ID it returns."""
     for card in model_cards(workspace, workspace.deployments.current().models):
-        backfill(workspace, card.spec, card.encoders, chain.from_iterable(workspace.ads.active()))
+        backfill(workspace, card.schema, card.encoders, workspace.ads.active())
     if not (codebooks := workspace.bundles.ids("codebook")):
         raise Conflict("there is no codebook yet; run `sightrank codebook train`")
-    backfill(
-        workspace, None, EncoderVersions(codebook=codebooks[0]), chain.from_iterable(workspace.ads.active())
-    )
+    backfill(workspace, None, EncoderVersions(codebook=codebooks[0]), workspace.ads.active())
     return codebooks[0]

@@ -1,14 +1,15 @@
-"""Measures a model on a labelled log, through the serving engine."""
+"""`evaluate`: measures a model on a labelled log."""
 
 from collections import defaultdict
 from itertools import count
 
 import numpy as np
+import pyarrow as pa
 
 from sightrank.errors import Invalid
 from sightrank.evaluation import Metrics, Predictions, measure_groups, sampling_weights
-from sightrank.features.columns import distinct
-from sightrank.features.values import token
+from sightrank.features.types import distinct
+from sightrank.features.vocabulary import token
 from sightrank.progress import note
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.logs import open_log, sampling_rate
@@ -21,19 +22,17 @@ def evaluate(
     if rate is not None and not 0 < rate <= 1:
         raise Invalid("--negative-sampling-rate must be above 0 and at most 1")
     predictor = Predictor(workspace, model_id)
-    data = predictor.spec.data
+    data = predictor.schema.data
     if rate is None and data.negative_sampling_rate < 1:
         note("Taking this log to hold every non-click; if it was sampled, pass --negative-sampling-rate.")
-    log = open_log(predictor.spec, location, data.label)
+    log = open_log(predictor.schema, location, data.label)
     trained_ads = predictor.model.feature_map.vocabularies[data.ad_id].rows
     users, parts = defaultdict(count().__next__, {"": -1}), []
     for batch, pctr in predictor.score(log, {data.label: "label"}):
         click = batch[data.label].to_numpy(zero_copy_only=False)
         ad_ids, places = distinct(batch[data.ad_id])
         ad = np.array([trained_ads.get(token(ad_id), 0) for ad_id in ad_ids])[places]
-        user_ids, places = (
-            distinct(batch[data.user_id]) if data.user_id else ([""], np.zeros(len(batch), int))
-        )
+        user_ids, places = distinct(batch[data.user_id] if data.user_id else pa.nulls(len(batch), "string"))
         user = np.array([users[token(user_id)] for user_id in user_ids])[places]
         weight = sampling_weights(click, sampling_rate(log, batch, rate or 1.0))
         parts.append(Predictions(pctr, click, weight, user, ad, ad == 0))

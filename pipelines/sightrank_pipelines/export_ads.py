@@ -5,7 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from sightrank.errors import Invalid
-from sightrank.features.values import token
+from sightrank.features.vocabulary import token
+from sightrank.parallel import batched
 from sightrank.progress import progress
 from sightrank.registry.model_card import model_card
 from sightrank.storage.ads import Ad
@@ -21,8 +22,8 @@ def export_ads(workspace: Workspace, out: Path) -> int:
     if not out.name.lower().endswith((".csv", ".csv.gz")):
         raise Invalid(f"{out}: ads are exported as .csv or .csv.gz")
     live = model_card(workspace)
-    data = live.spec.data
-    columns = list(dict.fromkeys([*live.details.ad_columns, *live.spec.names("ad")]))
+    data = live.schema.data
+    columns = list(dict.fromkeys([*live.details.ad_columns, *live.schema.names("ad")]))
     folder, total = f"{out.name.partition('.')[0]}-pictures", 0
 
     def cell(ad: Ad, column: str) -> str | None:
@@ -36,7 +37,7 @@ def export_ads(workspace: Workspace, out: Path) -> int:
         return value if value is None or isinstance(value, str) else token(value)
 
     with csv_writer(out, columns) as append, progress("Exporting ads", workspace.ads.count()) as advance:
-        for ads in workspace.ads.active():
+        for ads in batched(workspace.ads.active(), 4_000):
             append([pa.array([cell(ad, column) for ad in ads], pa.string()) for column in columns])
             total += len(ads)
             advance(len(ads))

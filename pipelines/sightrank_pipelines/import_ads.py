@@ -1,4 +1,4 @@
-"""The catalogue in bulk: `ads import` and `ads export`."""
+"""`ads import`: adds or replaces ads from a file."""
 
 from dataclasses import dataclass
 
@@ -20,19 +20,17 @@ class Imported:
 def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> Imported:
     """Each good row replaces its ad, as an upload would. Run again, it redoes nothing that was finished."""
     live = model_card(workspace)
-    spec, columns = live.spec, live.details.ad_columns
-    read = {*spec.names("ad"), spec.data.image}
-    file = AdsFile(workspace, spec, location, required=[column for column in columns if column in read])
+    schema, columns = live.schema, live.details.ad_columns
+    read = {*schema.names("ad"), schema.data.image}
+    file = AdsFile(workspace, schema, location, required=[column for column in columns if column in read])
     stored = total = 0
     for rows in file.read():
         before = workspace.ads.find(ad.ad_id for ad in rows)
-        ads = [
-            _with_what_the_file_lacks(ad, before.get(ad.ad_id), file.columns, spec.data.image) for ad in rows
-        ]
+        ads = [_merged(ad, before.get(ad.ad_id), file.columns, schema.data.image) for ad in rows]
         while True:
             models = workspace.deployments.current().models
             for card in model_cards(workspace, models):
-                backfill(workspace, card.spec, card.encoders, ads)
+                backfill(workspace, card.schema, card.encoders, ads)
             try:
                 stored += workspace.ads.upload(ads, advertiser, unless_models_changed(models), claim=False)
                 break
@@ -42,8 +40,8 @@ def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> I
     return Imported(stored, total - stored, file.table.bad_rows, file.table.faults())
 
 
-def _with_what_the_file_lacks(ad: Ad, stored: Ad | None, columns: list[str], image: str | None) -> Ad:
-    """A file says nothing of the columns that it does not have, such as a picture that was uploaded."""
+def _merged(ad: Ad, stored: Ad | None, columns: list[str], image: str | None) -> Ad:
+    """The file's ad, plus the stored ad's values for the columns that the file does not have."""
     if stored is None:
         return ad
     kept = {name: value for name, value in stored.features.items() if name not in columns}

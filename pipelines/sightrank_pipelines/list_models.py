@@ -1,4 +1,4 @@
-"""Every model, with its state and how it has done offline and online."""
+"""`models list`: every model, with its state and how it has done offline and online."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def list_models(workspace: Workspace) -> list[dict[str, Any]]:
             "state": states.get(card.id, "refused" if card.details.training.refusals else "stored"),
             "live": card.id == deployed.live,
             "share": shares.get(card.id, 0.0),
-            "kind": card.spec.model.kind,
+            "kind": card.kind,
             "created": card.created,
             "codebook": card.encoders.codebook,
             "parent": card.details.training.parent,

@@ -1,4 +1,4 @@
-"""Removes what has outlived its retention setting."""
+"""`prune`: removes what has outlived its retention setting."""
 
 import shutil
 import time
@@ -40,12 +40,9 @@ def prune(workspace: Workspace) -> dict[str, int]:
 
 
 def _prune_bundles(workspace: Workspace, oldest: float) -> int:
-    """Keeps the deployed models, recent bundles, the newest encoders, and whatever a kept model encoders."""
+    """Keeps the deployed models, recent bundles, the newest encoders, and the encoders of kept models."""
     listings = workspace.bundles.listings()
-    kept = {
-        *workspace.deployments.current().models,
-        *(item.id for item in listings if item.created >= oldest),
-    }
+    kept = {*workspace.deployments.current().models, *(b.id for b in listings if b.created >= oldest)}
     kept |= {*workspace.bundles.ids("codebook")[:1], *workspace.bundles.ids("text")[:1]}
     for listing in listings:
         if listing.kind == "model" and listing.id in kept:
@@ -68,14 +65,11 @@ def _prune_bundles(workspace: Workspace, oldest: float) -> int:
 def _prune_creatives(workspace: Workspace, oldest: float) -> int:
     """Keeps pictures that an ad, a kept version of one, or a kept model's file of ads uses."""
     stale = [file for file in workspace.files.list("creatives") if file.modified < oldest]
-    used = {
-        ad.image_sha256
-        for card in (model_cards(workspace) if stale else ())
-        for ad in read_file_ads(workspace.bundles.open(card.id))
-    }
+    cards = model_cards(workspace) if stale else []
+    used = {ad.image_sha256 for card in cards for ad in read_file_ads(workspace.bundles.open(card.id))}
     removed = 0
     used.update(ad.image_sha256 for page in (workspace.ads.changed() if stale else ()) for ad in page)
-    # Few at a time, since every other writer waits while S3 deletes them.
+    # Only a few are deleted at a time, since every other writer waits meanwhile.
     for batch in batched((file for file in stale if file.key.rpartition("/")[2] not in used), 20):
         keys = {file.key.rpartition("/")[2]: file.key for file in batch}
         # Under the writers' lock, no upload can start to use a picture between the check and the deletion.

@@ -1,4 +1,4 @@
-"""From a spec to a live model: train, export, report, publish and promote."""
+"""`train`: from a spec to a live model. It trains, exports, reports, publishes and promotes."""
 
 import math
 from dataclasses import replace
@@ -26,6 +26,7 @@ from sightrank.storage.workspace import Workspace
 from sightrank_export.ctr import export_model
 from sightrank_pipelines.training_data import TrainingData, load_training_data
 from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.checkpoint import load_learner, save_learner, stored_spec
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.gate import Gate, daily_rows, last_real_time
 from sightrank_training.ctr.learner import Learner
@@ -46,12 +47,12 @@ class TrainingResult(NamedTuple):
 def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> TrainingResult | None:
     """Under torchrun every process calls this, and only the first gets a result."""
     live = _live_to_continue(workspace, spec) if warm_start else None
-    with process_group(), load_training_data(workspace, spec) as training_data:
-        if live is None and training_data.rows.summary.clicks in (0, training_data.dataset.rows):
+    with process_group(), load_training_data(workspace, spec) as data:
+        if live is None and data.rows.summary.clicks in (0, data.dataset.rows):
             raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
-        trainer, rows, gate = training_data.trainer(spec), training_data.rows, None
+        trainer, rows, gate = data.trainer(spec), data.rows, None
         if live:
-            trainer, gate = _continuing(training_data, trainer, live)
+            trainer, gate = _continuing(data, trainer, live)
             rows = gate.training
         trial = trainer.trial(rows)
         learner, batcher = trainer.final(trial, rows)
@@ -68,7 +69,7 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
             refusals=gate.refusals(learner, batcher) if gate else [],
             broken_span=gate.broken_span if gate else None,
         )
-        bundle = _publish(training_data, trainer, trial, learner, rows, provenance)
+        bundle = _publish(data, trainer, trial, learner, rows, provenance)
     promoted = promote and not provenance.refusals
     if promoted:
         _promote(workspace, bundle.id, live)
@@ -80,56 +81,49 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
 
 def _live_to_continue(workspace: Workspace, spec: Spec) -> ModelCard:
     live = model_card(workspace)
-    if list(live.spec.inputs.items()) != list(spec.inputs.items()) or live.spec.model != spec.model:
+    if list(live.schema.inputs.items()) != list(spec.inputs.items()) or stored_spec(live).model != spec.model:
         raise Invalid(
             f"--warm-start needs the features and [model] that {live.id} has; train without it to change them"
         )
     return live
 
 
-def _continuing(training_data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[Trainer, Gate]:
-    workspace, dataset = training_data.workspace, training_data.dataset
+def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[Trainer, Gate]:
+    workspace, dataset = data.workspace, data.dataset
     if (live.encoders.codebook is None) != (trainer.encoders.codebook is None):
         raise Invalid("--warm-start cannot add or remove pictures; train without it")
-    parent, ads = Learner.load(workspace, live), trainer.ads
+    parent, ads = load_learner(workspace, live), trainer.ads
     if live.encoders != trainer.encoders:
-        from_first(lambda: backfill(workspace, live.spec, live.encoders, dataset.ads))
+        from_first(lambda: backfill(workspace, live.schema, live.encoders, dataset.ads))
         ads = dataset.encoded_ads(live.encoders, workspace.encodings)
     refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
-    gate = Gate(live, parent, Batcher(parent, dataset, ads), training_data.rows, refused)
-    erased = workspace.users.erased()
+    gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused)
+    erased, trained_until = workspace.users.erased(), live.details.training.until or 0
 
     def forget(user_id: str) -> bool:
-        return bool(erased) and erased.get(content_hash(user_id), -math.inf) > (
-            live.details.training.until or 0
-        )
+        return bool(erased) and erased.get(content_hash(user_id), -math.inf) > trained_until
 
     return replace(trainer, parent=parent, forget=forget), gate
 
 
 def _publish(
-    training_data: TrainingData,
-    trainer: Trainer,
-    trial: Trial,
-    learner: Learner,
-    rows: Selection,
-    provenance: Provenance,
+    data: TrainingData, trainer: Trainer, trial: Trial, learner: Learner, rows: Selection, origin: Provenance
 ) -> Bundle:
-    details = Details(
-        spec=trainer.spec.model_dump(),
-        encoders=trainer.encoders,
-        unknown_rows={name: vocabulary.unknown for name, vocabulary in learner.layout.vocabularies.items()},
-        ad_columns=training_data.ad_columns,
-        calibration=learner.calibration._asdict(),
-        metrics=measure_groups(trial.validation),
-        training=provenance,
-    )
-    with training_data.workspace.scratch() as folder:
-        export_model(learner, rows, trainer.ads, folder)
-        learner.save(folder)
-        write_file_ads(folder / FILE_ADS, training_data.file_ads)
-        write_report(folder / REPORT, training_data.workspace, details, trial)
-        return training_data.workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
+    with data.workspace.scratch() as folder:
+        details = Details(
+            spec=trainer.spec.model_dump(),
+            signatures=export_model(learner, rows, trainer.ads, folder),
+            encoders=trainer.encoders,
+            unknown_rows={name: each.unknown for name, each in learner.layout.vocabularies.items()},
+            ad_columns=data.ad_columns,
+            calibration=learner.calibration._asdict(),
+            metrics=measure_groups(trial.validation),
+            training=origin,
+        )
+        save_learner(learner, folder)
+        write_file_ads(folder / FILE_ADS, data.file_ads)
+        write_report(folder / REPORT, data.workspace, details, trial)
+        return data.workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
 
 
 def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:

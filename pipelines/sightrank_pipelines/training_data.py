@@ -1,9 +1,8 @@
-"""Gathers what training needs from a spec: the log, the ads as serving will see them, and their encodings."""
+"""Loads what a spec trains on: the log, the ads as serving will see them, and their encodings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
@@ -33,16 +32,17 @@ class TrainingData:
     def rows(self) -> Selection:
         return Selection(self.dataset)
 
+    def all_ads(self) -> list[Ad]:
+        """The log's versions of its ads, and the catalogue's."""
+        return [*self.dataset.ads, *self.catalogue.values()]
+
     def trainer(self, spec: Spec) -> Trainer:
-        """For this spec or a variant of it with the same data. It makes or reuses the encoders."""
+        """A trainer for this spec, or for a variant with the same data. It makes or reuses the encoders."""
         workspace, encoders = self.workspace, self._encoder_versions(spec)
-        from_first(
-            lambda: backfill(workspace, spec, encoders, chain(self.dataset.ads, self.catalogue.values()))
-        )
+        from_first(lambda: backfill(workspace, spec, encoders, self.all_ads()))
         ads = self.dataset.encoded_ads(encoders, workspace.encodings)
-        return Trainer(
-            spec, encoders, read_codebook(workspace, encoders), ads, training_device(workspace.settings)
-        )
+        codebook, device = read_codebook(workspace, encoders), training_device(workspace.settings)
+        return Trainer(spec, encoders, codebook, ads, device)
 
     def _encoder_versions(self, spec: Spec) -> EncoderVersions:
         codebook, text = None, None
@@ -50,9 +50,7 @@ class TrainingData:
             # Imported late: transformers takes seconds to load, and most logs do not need it.
             from sightrank_pipelines.codebook import codebook_for
 
-            codebook = codebook_for(
-                self.workspace, spec, [*self.dataset.ads, *self.catalogue.values()], reuse=True
-            )
+            codebook = codebook_for(self.workspace, spec, self.all_ads(), reuse=True)
         if spec.names(type="sentence"):
             from sightrank_pipelines.codebook import ensure_text_encoder
 
@@ -69,9 +67,8 @@ class TrainingData:
 @contextmanager
 def load_training_data(workspace: Workspace, spec: Spec) -> Iterator[TrainingData]:
     data = spec.data
-    log = open_log(
-        spec, data.log, data.label, data.time, data.position, *(() if data.ads else spec.names("ad"))
-    )
+    ad_features = [] if data.ads else spec.names("ad")
+    log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features)
     with workspace.scratch() as folder:
         dataset = Dataset(spec, log, folder, workspace.users.erased())
         if dataset.rows < MIN_ROWS:

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sightrank.errors import Invalid
-from sightrank.features import values
-from sightrank.features.columns import encode_columns
 from sightrank.features.feature_map import FeatureMap
+from sightrank.features.types import Lookups, Words
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies, write_vocabularies
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
@@ -25,7 +24,7 @@ def feature_map():
     for index, name in enumerate(["kind", "tags", "text", "ad"]):
         vocabularies[name] = Vocabulary(10 * (index + 1), is_list=name in ("tags", "text"))
         vocabularies[name].extend(TOKENS)
-    return FeatureMap(spec, vocabularies)
+    return FeatureMap(spec, vocabularies, spec.tensors())
 
 
 def locate(ad_ids):
@@ -34,7 +33,8 @@ def locate(ad_ids):
 
 def encoded(**record):
     return {
-        name: array[0].tolist() for name, array in feature_map().encode("request", [record], locate).items()
+        name: array[0].tolist()
+        for name, array in feature_map().encode("request", [record], Lookups(locate)).items()
     }
 
 
@@ -45,7 +45,7 @@ def test_each_type_becomes_the_rows_of_its_vocabulary():
         "request_categories": [12],
         "request_numbers": [2.5],
         "request_lists": [[21, 20, 0], [32, 35, 30]],
-        "histories": [[4, 0]],
+        "request_histories": [[4, 0]],
     }
 
 
@@ -72,7 +72,7 @@ def test_a_value_means_the_same_in_any_json_type(value, row):
     ],
 )
 def test_text_splits_into_words_or_characters(text, expected):
-    assert values.words(text) == expected
+    assert Words.split(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,11 @@ def without_padding(array):
 @given(st.lists(records, min_size=1, max_size=8))
 def test_a_column_and_a_lone_request_give_the_same_numbers(rows):
     schema = pa.schema({name: ARROW.get(kind, pa.string()) for name, kind in TYPES.items()})
-    in_bulk = encode_columns(feature_map(), "request", pa.RecordBatch.from_pylist(rows, schema), locate)
+    in_bulk = feature_map().encode_columns(
+        "request", pa.RecordBatch.from_pylist(rows, schema), Lookups(locate)
+    )
     for index, row in enumerate(rows):
-        for name, alone in feature_map().encode("request", [row], locate).items():
+        for name, alone in feature_map().encode("request", [row], Lookups(locate)).items():
             np.testing.assert_equal(without_padding(in_bulk[name][index]), without_padding(alone[0]))
 
 
@@ -128,7 +130,7 @@ def test_a_blank_cell_falls_back_on_a_file_of_ads_and_on_nothing_else(ads, featu
     data = {"log": "log.csv", "label": "click", "ad_id": "ad", "ads": ads}
     spec = Spec(data=data, features={"promo": {"side": "ad", "type": "category"}})
     [logged_ad], _ = logged_ads(spec, pa.record_batch({"ad": ["a"], "promo": pa.array([None], pa.string())}))
-    assert logged_ad.over(Ad("a", {"promo": "sale"})).features == features
+    assert logged_ad.applied_to(Ad("a", {"promo": "sale"})).features == features
 
 
 def test_vocabularies_come_back_as_they_were_saved(tmp_path):

@@ -31,6 +31,7 @@ def test_overrides_take_toml_values_and_bare_words(path):
         ("data.split=time", "needs data.time"),
         ("data.negative_sampling_rate=0", "data.negative_sampling_rate"),
         ('features.seen={side="ad", type="ads"}', 'needs side = "request"'),
+        ('features.seen={side="ad", type="list"}', "features.seen: type should be one of category, number"),
         ('features.click={side="request", type="number"}', "already data.label"),
         ("train.epochs", "expected KEY=VALUE"),
     ],

@@ -18,7 +18,6 @@ from sightrank.storage.database import Database
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.encodings import Encoding, content_hash
 from sightrank.storage.events import Impression
-from sightrank.storage.keys import key_hash
 from sightrank.storage.outcomes import Outcome
 from sightrank.storage.workspace import Workspace
 from tests.support.processes import free_port
@@ -124,9 +123,9 @@ def test_the_first_encoding_of_a_picture_stays(stores):
 
 def test_keys_are_found_by_hash_and_revoked(stores):
     key, secret = stores.keys.create("upload", "acme")
-    assert stores.keys.by_hash() == {key_hash(secret.encode()): key}
+    assert stores.keys.by_hash() == {content_hash(secret.encode()): key}
     stores.keys.revoke(secret)
-    assert stores.keys.by_hash()[key_hash(secret.encode())].revoked is True
+    assert stores.keys.by_hash()[content_hash(secret.encode())].revoked is True
     with pytest.raises(NotFound):
         stores.keys.revoke("other")
 
@@ -152,8 +151,10 @@ def test_events_merge_in_any_order_and_a_click_enters_a_history_once(stores):
         Impression(request, "a", 5.0, None, 2, None, None),
     )
     for _ in range(2):
-        stores.events.add([click, click], {(request, "a"): "u"}, {"seen": 3})
-        stores.events.add([shown, shown._replace(shown=4.0)], {}, {})
+        stores.events.add(
+            [click, click], {(request, "a"): "u"}, lambda profile, ad: profile["seen"].append(ad)
+        )
+        stores.events.add([shown, shown._replace(shown=4.0)], {}, None)
     assert list(stores.events.of_hour("2030010112")) == [[Impression(request, "a", 4.0, 9.0, 2, None, 0.5)]]
     assert [hour[:2] for hour in stores.events.hours()] == [("2030010112", 1)]
     assert stores.users.get("u") == {"seen": ["x", "a"]}

@@ -9,7 +9,7 @@ from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.predict import predict
 from sightrank_pipelines.train import train
 from sightrank_pipelines.training_data import load_training_data
-from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.checkpoint import load_learner
 from tests.support.shop import read_rows, write_rows
 from tests.support.simulation import impressions, predictions, spec_for
 
@@ -20,7 +20,7 @@ def served_as_torch_would(workspace, spec, model_id):
     """Export has checked the graphs at every size; this follows the whole log through the serving engine."""
     predict(workspace, spec.data.log, out := workspace.folder / "out.csv", model_id)
     served = np.array([float(row["pctr"]) for row in read_rows(out)])
-    learner = Learner.load(workspace, model_card(workspace, model_id))
+    learner = load_learner(workspace, model_card(workspace, model_id))
     with load_training_data(workspace, spec) as training_data:
         expected = predictions(learner, training_data.trainer(learner.spec), training_data.rows).pctr
     np.testing.assert_allclose(served, expected, atol=1e-5)

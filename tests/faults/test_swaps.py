@@ -43,10 +43,10 @@ def test_every_worker_of_two_hosts_switches_with_no_failed_or_mixed_answer(clust
 def test_a_truncated_or_newer_bundle_leaves_the_old_model_serving_and_says_why(standalone):
     shop, deployments, server = standalone.shop, standalone.workspace.deployments, standalone.serve()
     graph, manifest = (shop.folder / "bundles" / shop.other / name for name in ("rows.onnx", "manifest.json"))
-    newer = json.dumps(json.loads(manifest.read_text()) | {"format": 2}).encode()
+    newer = json.dumps(json.loads(manifest.read_text()) | {"format": 99}).encode()
     faults = [
         (graph, graph.read_bytes()[:100], "damaged", "rows.onnx does not match its checksum"),
-        (manifest, newer, "newer_format", "has format 2, newer than 1; upgrade Sightrank"),
+        (manifest, newer, "newer_format", "has format 99, newer than 2; upgrade Sightrank"),
     ]
     for path, spoilt, reason, message in faults:
         whole = path.read_bytes()

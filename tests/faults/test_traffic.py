@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import signal
 from contextlib import suppress
 from http.client import HTTPConnection
@@ -6,6 +8,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
+from sightrank.registry.promotion import promote
 from tests.support.processes import eventually, listening
 from tests.support.stores import frozen
 from tests.support.traffic import same
@@ -66,3 +69,30 @@ def test_sigterm_drops_readiness_and_finishes_requests_in_flight(standalone, wor
     assert server.process.wait(60) in (0, -signal.SIGTERM)
     assert not listening(server.port)
     assert list(standalone.shop.folder.glob(f"requests/*/{answer['request_id'].partition('-')[0]}"))
+
+
+def test_a_server_whose_threads_wait_on_a_hung_database_still_stops(cluster, postgres):
+    server = cluster.serve()
+    with postgres.hung():
+        assert server.http.get("/v1/ads/ad1").status_code == 503
+        server.process.terminate()
+        assert server.process.wait(60) in (0, -signal.SIGTERM)
+
+
+def test_a_dead_workers_gauges_and_a_retired_models_go_and_its_counts_stay(standalone):
+    server, shop = standalone.serve("--workers", 2), standalone.shop
+    server.http.headers["Connection"] = "close"
+    eventually(lambda: server.metric("model_workers", model=shop.live) == 2, 60)
+    for _ in range(30):
+        server.score(["ad1"])
+    promote(standalone.workspace, shop.other)
+    eventually(lambda: server.metric("model_workers", model=shop.other) == 2, 60)
+    assert not re.search(rf"^sightrank_model_.*{shop.live}", server.http.get("/metrics").text, re.MULTILINE)
+
+    def workers():
+        return {int(path.stem.rpartition("_")[2]) for path in shop.folder.parent.glob("*/counter_*.db")}
+
+    os.kill(min(workers()), signal.SIGKILL)
+    eventually(lambda: len(workers()) == 3, 60)
+    eventually(lambda: all(server.metric("ready_workers") == 2 for _ in range(20)), 60)
+    assert server.metric("candidates_sum") == 30

@@ -128,8 +128,15 @@ def test_nothing_missing_opens_no_encoder(workspace):
     assert encode_missing(workspace, "no-such-bundle", {}) == {}
 
 
-def test_the_same_settings_reuse_a_codebook(workspace, spec, codebook):
-    assert ensure_codebook(workspace, spec(), {}).id == codebook.id
+def test_the_same_settings_reuse_a_codebook_and_other_settings_do_not(workspace, spec, pictures, codebook):
+    other = ensure_codebook(workspace, spec(seed=1), pictures)
+    assert workspace.bundles.ids("codebook")[0] == other.id != codebook.id
+    published = workspace.bundles.ids("codebook")
+    assert [ensure_codebook(workspace, spec(seed=seed), pictures).id for seed in (0, 1)] == [
+        codebook.id,
+        other.id,
+    ]
+    assert workspace.bundles.ids("codebook") == published
 
 
 def test_an_ablation_reuses_cached_features(workspace, spec, pictures, codebook, monkeypatch):

@@ -15,9 +15,12 @@ from sightrank.settings import Settings
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.train import train
 from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.checkpoint import load_learner
+from sightrank_training.ctr.data.layout import lay_out
 from sightrank_training.ctr.data.selection import Summary
 from sightrank_training.ctr.gate import Gate, last_real_time
 from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.models.kinds import build_model
 from tests.support.simulation import (
     QUICK,
     impressions,
@@ -46,7 +49,7 @@ def first(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def parent(first):
-    return Learner.load(first, model_card(first))
+    return load_learner(first, model_card(first))
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +65,7 @@ def second(first, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def child(second):
-    return Learner.load(second[0], model_card(second[0], second[1].model))
+    return load_learner(second[0], model_card(second[0], second[1].model))
 
 
 def test_a_sound_day_goes_live_and_leaves_its_newest_rows_for_the_next(first, second):
@@ -79,11 +82,18 @@ def test_vocabularies_grow_and_shed_and_a_deleted_user_is_dropped(child):
     assert ads == {*range(200), 300, 301}
 
 
-def test_an_absent_user_keeps_what_was_learnt(parent, child):
-    before, after = (
-        each.posterior.state[each.layout.vocabularies["user"].rows["1"]] for each in (parent, child)
+def test_an_absent_user_keeps_what_was_learnt_while_the_others_move_on(parent, child):
+    def state(learner, user):
+        return learner.posterior.state[learner.layout.vocabularies["user"].rows[user]]
+
+    assert parent.layout.vocabularies["user"].rows["1"] != child.layout.vocabularies["user"].rows["1"]
+    assert torch.equal(state(parent, "1"), state(child, "1"))
+    assert not torch.equal(state(parent, "5"), state(child, "5"))
+    # Odd users like odd ads, and even users even ads. Users 1 and 2 are absent, and 5 and 6 are not.
+    one, two, five, six = (
+        child.posterior.means()[child.layout.vocabularies["user"].rows[user], 1:-1] for user in "1256"
     )
-    assert torch.equal(before, after)
+    assert min(one @ five, two @ six) > 0 > max(one @ six, two @ five)
 
 
 def test_the_optimiser_continues(parent, child):
@@ -177,6 +187,50 @@ def test_rows_set_aside_from_a_log_of_whole_days_are_taken_up_next_time(first, t
     assert rows == pytest.approx([1_800, 0.9 * 2_200], abs=2)
 
 
-def test_a_stray_row_from_the_future_does_not_count_as_the_newest():
-    times = np.r_[np.linspace(1e9, 1.1e9, 999), 4e9]
-    assert last_real_time(Summary(1_000, 0, 0, 1e9, 4e9, times, {"time": times})) <= time.time()
+@pytest.mark.parametrize(("future_rows", "expected"), [(0, 1.1e9), (1, 2e9), (500, 4e9)])
+def test_a_stray_row_from_the_future_counts_as_now_and_a_whole_log_of_them_does_not(
+    monkeypatch, future_rows, expected
+):
+    monkeypatch.setattr(time, "time", lambda: 2e9)
+    times = np.r_[np.linspace(1e9, 1.1e9, 1_000 - future_rows), [4e9] * future_rows]
+    assert last_real_time(Summary(1_000, 0, 0, 1e9, times.max(), times, {"time": times})) == expected
+
+
+def test_a_warm_start_moves_every_kept_row_to_its_new_number(parent, tmp_path):
+    log = impressions(3_000, seed=5, day=4, users=[101, *range(39, 3, -1)], ads=[300, *range(100, 200)])
+    with training_data_for(tmp_path, log) as data:
+        trainer = trainer_for(data)
+        model = build_model(trainer.spec, trainer.encoders, None)
+        layout = lay_out(data.rows, trainer.ads, model.fields.blocks.end, parent.layout, "0".__eq__)
+        (child := Learner(trainer.spec, trainer.encoders, model, layout)).inherit(parent, drift=0.1)
+
+    def rows(learner):
+        blocks = {
+            (name, row): block.start + row
+            for name, block in model.fields.blocks.items()
+            for row in range(block.size)
+        }
+        vocabularies = learner.layout.vocabularies.items()
+        unknown = {(name, None): vocabulary.unknown for name, vocabulary in vocabularies}
+        return (
+            blocks
+            | unknown
+            | {(name, token): row for name, v in vocabularies for token, row in v.rows.items()}
+        )
+
+    before, after = rows(parent), rows(child)
+    assert (before.keys() - after.keys(), after.keys() - before.keys()) == (
+        {("user", "0")},
+        {("user", "101"), ("ad", "300")},
+    )
+    kept = sorted(before.keys() & after.keys(), key=str)
+    theirs, ours = ([numbers[key] for key in kept] for numbers in (before, after))
+    assert np.mean(np.array(theirs) != ours) > 0.5
+    assert torch.equal(child.posterior.means()[ours], parent.posterior.means()[theirs])
+    centres, precisions = child.posterior.prior.chunk(2, 1)
+    means, log_spreads = parent.posterior.state[theirs].chunk(2, 1)
+    torch.testing.assert_close(
+        (centres[ours], 1 / precisions[ours]), (means, (log_spreads.exp() ** 2 + 0.1).clamp(max=1))
+    )
+    new = after["ad", "300"]
+    assert (centres[new].abs().max(), precisions[new].unique().tolist()) == (0, [1])

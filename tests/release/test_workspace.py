@@ -6,9 +6,16 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from sightrank.registry.model_card import model_card
+from sightrank.settings import Settings
+from sightrank.spec import load_spec
+from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.training_data import load_training_data
+from sightrank_training.ctr.checkpoint import load_learner
 from tests.support.processes import RedisServer, eventually
 from tests.support.release import ReleasedWorkspace, check_out_release, rates, stored
-from tests.support.shop import shop_world, write_shop
+from tests.support.shop import read_rows, shop_world, write_rows, write_shop
+from tests.support.simulation import predictions
 from tests.support.traffic import put, repeatedly, same
 
 
@@ -99,8 +106,28 @@ def test_every_impression_is_built_and_a_warm_start_continues_from_the_live_mode
     assert np.corrcoef(before, absent_users_rates())[0, 1] > 0.8
 
 
-def test_a_released_scorer_keeps_serving_while_todays_trainer_publishes(released, release, start):
-    server = start(**release)
-    with repeatedly(lambda: server.score(["ad1"])):
-        model = released.run("train", released.spec, "--set=train.epochs=1", "--set=train.seed=1")["model"]
-        eventually(lambda: server.score([])["model"] == model, 30)
+def test_a_released_scorer_keeps_serving_and_says_why_it_cannot_load_todays_model(released, release, start):
+    server, briefly = start(**release), ["--set=train.epochs=1", "--set=codebook.seed=1"]
+    with repeatedly(lambda: server.score(["ad1"])) as answers:
+        trained = released.run("train", released.spec, *briefly)
+        eventually(
+            lambda: server.metric("model_load_failed", model=trained["model"], reason="newer_format"), 30
+        )
+    assert "upgrade Sightrank" in server.log
+    assert {answer["model"] for answer in answers} == {released.live}
+    # Its uploads are still encoded for the model that the upgraded scorers serve.
+    assert put(server, "meanwhile", shop_world().add_ad().picture())["codebook"] == trained["codebook"]
+
+
+def test_each_released_checkpoint_loads_as_the_model_that_was_served(released, tmp_path):
+    workspace = Workspace(Settings(workspace=released.folder, **released.settings))
+    rows = read_rows(released.spec.with_name("clicks.csv"))[::200]
+    spec = load_spec(released.spec, [f"data.log={write_rows(tmp_path / 'log.csv', rows * 2)}"])
+    with load_training_data(workspace, spec) as data:
+        for model, served in released.rates.items():
+            learner = load_learner(workspace, model_card(workspace, model))
+            ours = predictions(learner, data.trainer(learner.spec), data.rows).pctr
+            expected = {number: pctr for (number, _), pctr in served.items() if number < len(rows)}
+            assert {number: ours[number] for number in expected} == pytest.approx(expected, abs=1e-5)
+            assert {name.partition("/")[2] for name in learner.optimizer_state} <= {*learner.state_dict()}
+    workspace.database.engine.dispose()

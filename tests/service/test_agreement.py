@@ -11,7 +11,7 @@ from sightrank.registry.promotion import promote
 from sightrank.spec import load_spec
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.checkpoint import load_learner
 from sightrank_training.ctr.predicting import score
 from tests.support.processes import run
 from tests.support.shop import read_rows, request_for, write_rows
@@ -22,7 +22,7 @@ def through_torch(shop, model, log):
     card = model_card(workspace, model)
     with load_training_data(workspace, load_spec(shop.spec, [f"data.log={log}"])) as training_data:
         learner, ads = (
-            Learner.load(workspace, card),
+            load_learner(workspace, card),
             training_data.dataset.encoded_ads(card.encoders, workspace.encodings),
         )
         return score(learner, Batcher(learner, training_data.dataset, ads), training_data.rows).rows.pctr

@@ -84,10 +84,11 @@ def test_closing_finishes_what_was_accepted_and_refuses_the_rest(queue, pool):
 
 
 def test_a_stuck_encoder_times_out_and_abandoned_work_is_skipped():
-    queue = EncoderQueue(GatedEncoder(), timeout_seconds=0.2)
+    queue = EncoderQueue(GatedEncoder(), timeout_seconds=1)
     for content in "01":
         with pytest.raises(Unavailable, match="in time"):
             queue.encode(content)
     queue.encoder.gate.set()
+    assert queue.encode("2").ids == (2,)
     queue.close()
-    assert [1] not in queue.encoder.batches
+    assert queue.encoder.batches == [[0], [2]]

@@ -131,7 +131,7 @@ def test_events_are_paged_without_gaps(workspace):
         for n in range(5)
         for ad in "ab"
     ]
-    workspace.events.add(impressions, {}, {})
+    workspace.events.add(impressions, {}, None)
     assert [
         impression for page in workspace.events.of_hour("2027010210", page=3) for impression in page
     ] == impressions[:10]

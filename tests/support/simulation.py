@@ -15,7 +15,7 @@ from sightrank.spec import Spec
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.predicting import score
 
 DAY = 86_400
@@ -63,12 +63,15 @@ def with_noise_for_pictures(trainer, name="noise", width=32):
     sizes = [8, 4, 4]
     codewords = [torch.ones(size, width // 2 if place else width) for place, size in enumerate(sizes)]
     pictures = {
-        "ad_picture": random.normal(size=(ads, width)).astype(np.float32),
-        "ad_visual_ids": 1 + random.integers(sizes, size=(ads, 3), dtype=np.int32),
+        "picture_vectors": random.normal(size=(ads, width)).astype(np.float32),
+        "visual_ids": 1 + random.integers(sizes, size=(ads, 3), dtype=np.int32),
     }
     encoders = EncoderVersions(codebook=name, visual_ids=3, picture_width=width)
     return replace(
-        trainer, encoders=encoders, codebook=Codebook(width, codewords, True), ads=trainer.ads | pictures
+        trainer,
+        encoders=encoders,
+        codebook=CodebookWeights(width, codewords, True),
+        ads=trainer.ads | pictures,
     )
 
 

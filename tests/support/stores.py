@@ -232,7 +232,7 @@ class Site:
 
     def start(self, *arguments, **settings):
         """A server that may not be listening yet."""
-        defaults = {"uploads_per_second": 10_000, "TMPDIR": self.shop.folder.parent}
+        defaults = {"uploads_per_second": 10_000, "metrics_folder": self.shop.folder.parent}
         settings = defaults | self.settings | settings
         self.servers.append(Server(self._folder(), self.shop.key, *arguments, **settings))
         return self.servers[-1]

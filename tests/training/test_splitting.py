@@ -46,7 +46,7 @@ def test_training_histories_give_no_held_out_click_away(training_data, parts):
     held_out = set(zip(users[1][validation["click"]], validation["ad"][validation["click"]], strict=True))
     remembered = {
         (user, ad)
-        for user, ads in zip(users[0], training["histories"][:, 0], strict=True)
+        for user, ads in zip(users[0], training["request_histories"][:, 0], strict=True)
         for ad in ads
         if ad
     }

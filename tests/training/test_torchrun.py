@@ -10,7 +10,7 @@ from sightrank.settings import Settings
 from sightrank.spec import load_spec
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import load_training_data
-from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.checkpoint import load_learner
 from tests.support.processes import environment, free_port
 from tests.support.simulation import impressions, predictions, spec_for
 
@@ -36,7 +36,7 @@ def test_two_processes_train_the_same_model_as_one(tmp_path):
 
     with load_training_data(workspace, spec) as training_data:
         trainer, rows = training_data.trainer(spec), training_data.rows
-        learners = Learner.load(workspace, model_card(workspace)), trainer.final(trainer.trial(rows), rows)[0]
+        learners = load_learner(workspace, model_card(workspace)), trainer.final(trainer.trial(rows), rows)[0]
         together, alone = (predictions(learner, trainer, rows).pctr for learner in learners)
     assert alone.std() > 0.05
     np.testing.assert_allclose(together, alone, atol=1e-4)

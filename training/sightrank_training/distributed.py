@@ -50,9 +50,7 @@ def training_device(settings: Settings) -> torch.device:
         torch.cuda.set_device(device)
         return device
     if settings.device == "cuda":
-        raise Conflict(
-            'SIGHTRANK_DEVICE is "cuda", but PyTorch finds no GPU. Check the driver, or use "auto".'
-        )
+        raise Conflict('SIGHTRANK_DEVICE is "cuda", but PyTorch finds no GPU; check it, or use "auto"')
     return torch.device("cpu")
 
 
@@ -86,7 +84,7 @@ def average_gradients(tensors: Iterable[Tensor]) -> None:
 
 
 def gather(rows: Tensor) -> Tensor:
-    """Every rank's rows, equally many from each, in rank order. Gradients flow back to their owners."""
+    """Every rank's rows, equally many from each, in rank order. Gradients flow back to each rank."""
     gathered: Tensor = rows if world_size() == 1 else _Gather.apply(rows)  # type: ignore[no-untyped-call]
     return gathered
 

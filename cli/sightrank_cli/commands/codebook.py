@@ -25,11 +25,7 @@ def train(
     from sightrank_pipelines.codebook import train_new_codebook
 
     if bundle := train_new_codebook(open_workspace(workspace), loaded):
-        result = {
-            "codebook": bundle.id,
-            "sizes": bundle.details["sizes"],
-            "metrics": bundle.details["metrics"],
-        }
+        result = {"codebook": bundle.id} | {key: bundle.details[key] for key in ("sizes", "metrics")}
         show(as_json, result, f"{bundle.id} has {bundle.details['sizes']} codewords")
 
 

@@ -42,6 +42,5 @@ def prune(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> Non
     from sightrank_pipelines.prune import prune
 
     removed = prune(open_workspace(workspace))
-    show(
-        as_json, removed, table(("removed", "count"), [(k.replace("_", " "), n) for k, n in removed.items()])
-    )
+    rows = [(name.replace("_", " "), count) for name, count in removed.items()]
+    show(as_json, removed, table(("removed", "count"), rows))

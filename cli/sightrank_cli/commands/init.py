@@ -44,8 +44,5 @@ def init(
     rows = [(guess.column, guess.use, guess.remark) for guess in guesses]
     check = "" if all(guess.sure for guess in guesses) else " Read its lines marked CHECK."
     closing = f"Wrote {out}.{check} Next: sightrank train {shlex.quote(str(out))}"
-    show(
-        as_json,
-        {"spec": str(out), "rows": drafted.rows, "columns": [guess._asdict() for guess in guesses]},
-        f"{table(('column', 'use', 'why'), rows)}\n\n{closing}",
-    )
+    result = {"spec": str(out), "rows": drafted.rows, "columns": [guess._asdict() for guess in guesses]}
+    show(as_json, result, f"{table(('column', 'use', 'why'), rows)}\n\n{closing}")

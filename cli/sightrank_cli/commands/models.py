@@ -9,18 +9,8 @@ from sightrank_cli.output import show, table
 
 app = typer.Typer(name="models", help="See and choose which model is live.")
 
-_COLUMNS = (
-    "id",
-    "state",
-    "kind",
-    "AUC",
-    "new-ad AUC",
-    "log loss",
-    "shown",
-    "CTR",
-    "charge",
-    "live calibration",
-)
+_VALIDATION_COLUMNS = ("AUC", "new-ad AUC", "log loss")
+_COLUMNS = ("id", "state", "kind", *_VALIDATION_COLUMNS, "shown", "CTR", "charge", "live calibration")
 
 
 @app.command("list")

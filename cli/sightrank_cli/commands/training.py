@@ -37,12 +37,8 @@ def train(
 
     if not (done := train(open_workspace(workspace), loaded, warm_start, promote)):
         return  # another process of this torchrun job reports
-    state = (
-        "is live" if done.promoted else f"is not live; `sightrank models promote {done.model}` makes it so"
-    )
-    summary = (
-        f"On validation rows:\n{metrics_table(done.metrics)}\n\nReport: {done.report}\n{done.model} {state}"
-    )
-    show(as_json, done._asdict(), summary)
+    state = "is live" if done.promoted else f"is not live until `sightrank models promote {done.model}`"
+    summary = f"On validation rows:\n{metrics_table(done.metrics)}\n\nReport: {done.report}"
+    show(as_json, done._asdict(), f"{summary}\n{done.model} {state}")
     if done.refusals:
         raise Conflict(f"the gate refused {done.model}: {'; '.join(done.refusals)}")

@@ -29,7 +29,7 @@ _START_SECONDS = 60
 
 def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
     folder = workspace.folder / "demo"
-    if any(card.spec.data.log != str(folder / "clicks.csv") for card in model_cards(workspace)):
+    if any(card.details.spec["data"]["log"] != str(folder / "clicks.csv") for card in model_cards(workspace)):
         raise Conflict(f"{workspace.folder} holds your own models; give the demo another --workspace")
     world = World()
     note(f"Drawing {len(world.ads)} ads. The clicks on them are simulated, so the figures below are too.")
@@ -66,10 +66,7 @@ def _show_ranks(client: Client, world: World, new_ad: DrawnAd) -> None:
     liking = world.colour_tastes[:, 0] - world.colour_tastes.mean(axis=1)
     for user, taste in ((liking.argmax(), "likes"), (liking.argmin(), "dislikes")):
         ranked = client.score([Candidate(ad_id, 0.5) for ad_id in ads], user_id=world.users[user]).results
-        rows = [
-            (result.rank, result.ad_id, ads[result.ad_id].description, result.pctr, result.ecpm)
-            for result in ranked
-        ]
+        rows = [(r.rank, r.ad_id, ads[r.ad_id].description, r.pctr, r.ecpm) for r in ranked]
         print(f"\nRanks for {world.users[user]}, who {taste} red, at 0.50 a click:")
         print(table(("rank", "ad", "picture", "pCTR", "eCPM"), rows))
 
@@ -80,14 +77,9 @@ def _serving() -> Iterator[str]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
-    quiet = os.environ | {
-        "SIGHTRANK_LOG_LEVEL": "warning",
-        "SIGHTRANK_DRAIN_SECONDS": "0",
-        "SIGHTRANK_ROLE": "all",
-    }
-    with subprocess.Popen(
-        [sys.executable, "-m", "sightrank_cli", "serve", "--port", str(port)], env=quiet
-    ) as server:
+    quiet = {"SIGHTRANK_LOG_LEVEL": "warning", "SIGHTRANK_DRAIN_SECONDS": "0", "SIGHTRANK_ROLE": "all"}
+    command = [sys.executable, "-m", "sightrank_cli", "serve", "--port", str(port)]
+    with subprocess.Popen(command, env=os.environ | quiet) as server:
         try:
             while server.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):

@@ -55,15 +55,10 @@ class DrawnAd:
     def picture(self) -> bytes:
         random = np.random.default_rng(self.seed)
         image = Image.new("RGB", (300, 250), tuple(random.integers(225, 256, 3).tolist()))
-        circle = (
-            int(random.integers(120, 180)),
-            int(random.integers(110, 140)),
-            int(random.integers(75, 105)),
-        )
+        x, y, radius = (int(random.integers(*span)) for span in ((120, 180), (110, 140), (75, 105)))
         colour = tuple(np.clip(COLOURS[self.colour] + random.integers(-15, 16, 3), 0, 255).tolist())
-        ImageDraw.Draw(image).regular_polygon(
-            circle, SHAPES[self.shape], int(random.integers(-20, 20)), colour
-        )
+        angle = int(random.integers(-20, 20))
+        ImageDraw.Draw(image).regular_polygon((x, y, radius), SHAPES[self.shape], angle, colour)
         image.save(content := io.BytesIO(), "PNG")
         return content.getvalue()
 
@@ -81,23 +76,18 @@ class World:
         self.shape_tastes = self.random.normal(0, 0.5, (users, len(SHAPES)))
 
     def add_ad(self, colour: str | None = None) -> DrawnAd:
-        drawn, shape, topic = (
-            str(self.random.choice(list(options))) for options in (COLOURS, SHAPES, TOPICS)
-        )
+        drawn, shape, topic = (str(self.random.choice(list(each))) for each in (COLOURS, SHAPES, TOPICS))
         seed = int(self.random.integers(2**32))
-        self.ads.append(
-            DrawnAd(f"ad{len(self.ads)}", colour or drawn, shape, topic, self.random.normal(0, 0.3), seed)
-        )
+        quality = self.random.normal(0, 0.3)
+        self.ads.append(DrawnAd(f"ad{len(self.ads)}", colour or drawn, shape, topic, quality, seed))
         return self.ads[-1]
 
     def click_rates(self, users: Array, ads: Array, devices: Array) -> Array:
         colours = np.array([list(COLOURS).index(ad.colour) for ad in self.ads])[ads]
         shapes = np.array([list(SHAPES).index(ad.shape) for ad in self.ads])[ads]
         appeal = np.array([ad.quality + 0.2 * TOPICS.index(ad.topic) for ad in self.ads])[ads]
-        logits = (
-            self.colour_tastes[users, colours] + self.shape_tastes[users, shapes] + appeal - 0.4 * devices - 2
-        )
-        return sigmoid(logits)
+        taste = self.colour_tastes[users, colours] + self.shape_tastes[users, shapes]
+        return sigmoid(taste + appeal - 0.4 * devices - 2)
 
     def write(self, folder: Path, rows: int = 60_000) -> Path:
         """Writes the pictures, the catalogue, a week's log and a spec, and returns the spec's path."""

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
 from sightrank.arrays import Array
 from sightrank.errors import SightrankError, TooLarge, Unreadable, UnsupportedPicture
@@ -24,15 +24,6 @@ _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 _MAX_FRAMES = 100
 # A JPEG decoded straight to the final size would miss the filter that smooths every other format.
 _DRAFT_MARGIN = 1.2
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 Size = tuple[int, int]
 
@@ -55,10 +46,7 @@ def thumbnail(data: bytes, size: int) -> bytes:
         scale = min(1, size / max(original))
         return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
 
-    picture = _render(data, fit)
-    picture.info.clear()
-    jpeg = io.BytesIO()
-    picture.save(jpeg, "JPEG", quality=85)
+    _render(data, fit).save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return jpeg.getvalue()
 
 
@@ -74,9 +62,7 @@ def _render(data: bytes, fit: Callable[[Size], Size]) -> Image.Image:
                 image.draft(None, (round(width * _DRAFT_MARGIN), round(height * _DRAFT_MARGIN)))
             return _still(image, fit)
     except Image.DecompressionBombError:
-        raise TooLarge(
-            f"the picture has more than {MAX_PICTURE_PIXELS // 1_000_000} megapixels", "image"
-        ) from None
+        raise TooLarge(f"the picture is over {MAX_PICTURE_PIXELS // 10**6} megapixels", "image") from None
     except UnidentifiedImageError:
         raise _refusal(data) from None
     except Exception as error:  # each decoder reports damage with exceptions of its own
@@ -90,9 +76,7 @@ def _refusal(data: bytes) -> SightrankError:
     for name in _FORMATS:
         if name in Image.OPEN and (recognises := Image.OPEN[name][1]) and recognises(data[:16]):
             return Unreadable(f"the picture is a truncated or corrupt {name} file", "image")
-    return UnsupportedPicture(
-        f"the file is not a picture in an accepted format: {', '.join(_FORMATS)}", "image"
-    )
+    return UnsupportedPicture(f"the file is not in an accepted format: {', '.join(_FORMATS)}", "image")
 
 
 def _representative_frame(image: Image.Image, fit: Callable[[Size], Size]) -> Image.Image:
@@ -118,8 +102,10 @@ def _still(image: Image.Image, fit: Callable[[Size], Size]) -> Image.Image:
     picture = _srgb(small, image.info.get("icc_profile"))
     if small.mode == "RGBA":
         picture = Image.composite(picture, Image.new("RGB", small.size, "white"), small.getchannel("A"))
-    with suppress(Exception):  # no orientation, or damaged metadata around sound pixels
-        return picture.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    picture.info.clear()
+    with suppress(Exception):  # there is no orientation, or the metadata is damaged
+        picture.getexif()[ExifTags.Base.Orientation] = image.getexif()[ExifTags.Base.Orientation]
+        return ImageOps.exif_transpose(picture)
     return picture
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -23,50 +23,49 @@ _CUDA_SIZES = (1, 4, 16, 64)
 _TOKEN_STEP = 32
 
 
-class Encoder(Protocol):
+class Encoder:
     """`prepare` is safe on any thread. `encode` takes any number, and gains nothing past `batch_size`."""
 
-    id: str
-    device: str
-    batch_size: int
+    def __init__(self, path: Path, device: Device, threads: int, sizes: Sequence[int]) -> None:
+        self._graph = Graph(path, device, threads)
+        self.device = self._graph.device
+        self._sizes = sizes or (_CUDA_SIZES if self.device == "cuda" else ())
+        self.batch_size = max(self._sizes, default=1)
 
-    def prepare(self, content: Any, /) -> Array: ...
-    def encode(self, prepared: Sequence[Array], /) -> list[Encoding]: ...
+    def prepare(self, content: Any) -> Array:
+        raise NotImplementedError
+
+    def encode(self, prepared: Sequence[Array]) -> list[Encoding]:
+        raise NotImplementedError
 
 
-class FeatureExtractor:
-    """A picture backbone's graph. Training runs it too, so that it gives the IDs that serving will."""
+class FeatureExtractor(Encoder):
+    """A picture backbone's graph. Training runs it too, so that its visual IDs match those of serving."""
 
     def __init__(
-        self, path: Path, image_size: int, device: Device, threads: int, sizes: Sequence[int] | None = None
+        self, path: Path, image_size: int, device: Device, threads: int, sizes: Sequence[int] = ()
     ) -> None:
-        self._graph = Graph(path, device, threads)
+        super().__init__(path, device, threads, sizes)
         self._image_size = image_size
-        self._sizes = _warmed_sizes(self._graph, sizes)
-        self.device = self._graph.device
         # One picture fills a core's cache, so a batch only helps to occupy further cores.
         self.batch_size = max(self._sizes, default=min(threads, 8))
         for size in self._sizes:
             self.extract([np.zeros((image_size, image_size, 3), np.uint8)] * size)
 
-    def prepare(self, data: bytes) -> Array:
-        return pictures.prepare(data, self._image_size)
+    def prepare(self, content: bytes) -> Array:
+        return pictures.prepare(content, self._image_size)
 
     def extract(self, prepared: Sequence[Array]) -> Array:
-        return np.concatenate(
-            [
-                self._graph.run({"pixels": padded(batch, self._sizes)})[0][: len(batch)]
-                for batch in batched(prepared, self.batch_size)
-            ]
-        )
+        batches = batched(prepared, self.batch_size)
+        features = [
+            self._graph.run({"pixels": padded(each, self._sizes)})[0][: len(each)] for each in batches
+        ]
+        return np.concatenate(features)
 
 
 class PictureEncoder(FeatureExtractor):
-    def __init__(
-        self, bundle: Bundle, device: Device, threads: int, sizes: Sequence[int] | None = None
-    ) -> None:
+    def __init__(self, bundle: Bundle, device: Device, threads: int, sizes: Sequence[int] = ()) -> None:
         super().__init__(bundle.path("encoder.onnx"), bundle.details["image_size"], device, threads, sizes)
-        self.id = bundle.id
         self._quantizer = Graph(bundle.path("quantizer.onnx"))
 
     def encode(self, prepared: Sequence[Array]) -> list[Encoding]:
@@ -74,28 +73,23 @@ class PictureEncoder(FeatureExtractor):
 
 
 def quantize(quantizer: Graph, features: Array) -> list[Encoding]:
-    """The graph gives the unit vectors, then one column for each position of the visual IDs."""
+    """Runs the quantizer, whose outputs are the unit vectors and then one column for each visual ID."""
     vectors, *columns = quantizer.run({"features": features})
     return [Encoding.of([column[row] for column in columns], vector) for row, vector in enumerate(vectors)]
 
 
-class TextEncoder:
-    def __init__(
-        self, bundle: Bundle, device: Device, threads: int, sizes: Sequence[int] | None = None
-    ) -> None:
-        self._graph = Graph(bundle.path("encoder.onnx"), device, threads)
+class TextEncoder(Encoder):
+    """On a CPU it encodes one text at a time, since a batch's padding costs more than the batch saves."""
+
+    def __init__(self, bundle: Bundle, device: Device, threads: int, sizes: Sequence[int] = ()) -> None:
+        super().__init__(bundle.path("encoder.onnx"), device, threads, sizes)
         self._tokenizer = Tokenizer.from_file(str(bundle.path("tokenizer.json")))
         self._max_tokens: int = bundle.details["max_tokens"]
-        self._sizes = _warmed_sizes(self._graph, sizes)
-        self.id = bundle.id
-        self.device = self._graph.device
-        # On a CPU the padding of a batch costs more than the batch saves.
-        self.batch_size = max(self._sizes, default=1)
         for size in self._sizes:
             self.encode([self.prepare("")] * size)
 
-    def prepare(self, text: str) -> Array:
-        return tokenize(self._tokenizer, text)
+    def prepare(self, content: str) -> Array:
+        return tokenize(self._tokenizer, content)
 
     def encode(self, prepared: Sequence[Array]) -> list[Encoding]:
         batches = batched(prepared, self.batch_size)
@@ -116,15 +110,11 @@ def tokenize(tokenizer: Tokenizer, text: str) -> Array:
 
 
 def masked(texts: Sequence[Array], length: int) -> dict[str, Array]:
-    """A text backbone's inputs, [B, length] each."""
+    """A text backbone's inputs, `tokens` and `mask`, padded to [B, length]."""
     mask = np.arange(length) < np.array([len(text) for text in texts])[:, None]
     tokens = np.zeros(mask.shape, np.int64)
     tokens[mask] = np.concatenate(texts)
     return {"tokens": tokens, "mask": mask.astype(np.int64)}
-
-
-def _warmed_sizes(graph: Graph, sizes: Sequence[int] | None) -> Sequence[int]:
-    return sizes or (_CUDA_SIZES if graph.device == "cuda" else ())
 
 
 def encoder_threads(settings: Settings) -> int:

@@ -1,1 +1,1 @@
-"""Feature encoding, written once: a file's column and a request's value become the same numbers."""
+"""Feature encoding. A file's column and a request's value become the same numbers."""

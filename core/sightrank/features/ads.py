@@ -1,24 +1,20 @@
-"""Encodes ads: their features, plus what the model's encoders made of their pictures and sentences.
+"""Encodes ads: their features, and what the model's encoders made of their pictures and sentences."""
 
-ad_visual_ids  [A, K]     each visual ID plus one, and 0 without a picture
-ad_picture     [A, D]     zero without a picture
-ad_sentences   [A, F, D]  zero without text
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
 
-from sightrank.arrays import Arrays
+from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
-from sightrank.features.feature_map import FeatureMap, lenient
+from sightrank.features.feature_map import FeatureMap
+from sightrank.features.types import Lookups, Sentence
 from sightrank.storage.ads import Ad
-from sightrank.storage.encodings import Encodings, content_hash
+from sightrank.storage.encodings import Encoding, Encodings, content_hash
 
 
 class EncoderVersions(msgspec.Struct, frozen=True):
-    """The encoders that a model was trained with, and the shapes of what they give."""
+    """The encoder bundles that a model was trained with, and the sizes of what they give."""
 
     codebook: str | None = None
     visual_ids: int = 0
@@ -26,39 +22,44 @@ class EncoderVersions(msgspec.Struct, frozen=True):
     text_encoder: str | None = None
     sentence_width: int = 0
 
+    @property
+    def bundles(self) -> list[str]:
+        return [name for name in (self.codebook, self.text_encoder) if name]
 
-def sentence(ad: Ad, name: str) -> str:
-    return str(lenient("sentence", ad.features.get(name)) or "")
+
+def text_of(ad: Ad, name: str) -> str:
+    return str(Sentence.parse_stored(ad.features.get(name)) or "")
 
 
 def encode_ads(
     feature_map: FeatureMap, encoders: EncoderVersions, ads: Sequence[Ad], encodings: Encodings
 ) -> Arrays:
-    spec = feature_map.spec
-    records = [ad.features | {spec.data.ad_id: ad.ad_id} for ad in ads]
+    def text_vectors(texts: list[str]) -> Array:
+        hashes = [text and content_hash(text) for text in texts]
+        found = encodings.find(str(encoders.text_encoder), filter(None, hashes))
+        return _vectors([*map(found.get, hashes)], encoders.sentence_width)
+
+    schema, lookups = feature_map.schema, Lookups(text_vectors=text_vectors)
+    records = [ad.features | {schema.data.ad_id: ad.ad_id} for ad in ads]
     try:
-        arrays = feature_map.encode("ad", records)
+        arrays = feature_map.encode("ad", records, lookups)
     except Invalid:
-        types = {name: feature.type for name, feature in spec.inputs.items()}
-        arrays = feature_map.encode(
-            "ad", [{n: lenient(t, r.get(n)) for n, t in types.items()} for r in records]
-        )
+        kinds = {name: feature.kind for name, feature in schema.inputs.items()}
+        records = [{name: kind.parse_stored(r.get(name)) for name, kind in kinds.items()} for r in records]
+        arrays = feature_map.encode("ad", records, lookups)
     if encoders.codebook:
         found = encodings.find(encoders.codebook, (ad.image_sha256 for ad in ads if ad.image_sha256))
-        ids = np.zeros((len(ads), encoders.visual_ids), np.int32)
-        arrays["ad_picture"] = pictures = np.zeros((len(ads), encoders.picture_width), np.float32)
-        for row, ad in enumerate(ads):
-            if encoding := found.get(ad.image_sha256 or ""):
-                ids[row], pictures[row] = [code + 1 for code in encoding.ids], encoding.vector
-        if encoders.visual_ids:
-            arrays["ad_visual_ids"] = ids
-    if encoders.text_encoder:
-        names = spec.names(type="sentence")
-        hashes = [content_hash(sentence(ad, name)) for ad in ads for name in names]
-        found = encodings.find(encoders.text_encoder, set(hashes) - {content_hash("")})
-        vectors = np.zeros((len(hashes), encoders.sentence_width), np.float32)
-        for row, sha256 in enumerate(hashes):
-            if encoding := found.get(sha256):
-                vectors[row] = encoding.vector
-        arrays["ad_sentences"] = vectors.reshape(len(ads), len(names), encoders.sentence_width)
+        arrays |= picture_arrays(ads, found, encoders.visual_ids, encoders.picture_width)
     return arrays
+
+
+def picture_arrays(ads: Sequence[Ad], by_hash: Mapping[str, Encoding], ids: int, width: int) -> Arrays:
+    """An ad without a picture gets zeros, so visual IDs count from one."""
+    found = [by_hash.get(ad.image_sha256 or "") for ad in ads]
+    visual_ids = np.array([each.ids if each else (-1,) * ids for each in found], np.int32) + 1
+    return {"picture_vectors": _vectors(found, width)} | ({"visual_ids": visual_ids} if ids else {})
+
+
+def _vectors(encodings: list[Encoding | None], width: int) -> Array:
+    floats = bytearray().join(each.floats if each else bytes(4 * width) for each in encodings)
+    return np.frombuffer(floats, "<f4").reshape(-1, width)

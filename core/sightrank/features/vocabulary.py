@@ -1,4 +1,4 @@
-"""Vocabularies: tokens to rows of a model's one embedding table."""
+"""Vocabularies, which map tokens to rows of a model's one embedding table."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -6,16 +6,34 @@ from typing import Any
 
 import msgspec
 
-from sightrank.features.values import folded, token
-
 PADDING = 0
 _TOKENS_PER_LINE = 1_000
 
 
-class Vocabulary:
-    """Row `unknown` stands for every unseen value, and the known tokens follow it.
+def token(value: object) -> str:
+    """The text that identifies a value. `7`, `7.0` and `" 7"` are one token, and a missing value is empty."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return str(int(value)) if value % 1 == 0 else str(value)
+    raise ValueError("expected text or a number")
 
-    In a list an empty token is padding; a missing category is a token like any other.
+
+def _canonical(token: str) -> str:
+    """Undoes how files spell values: `True` becomes `true`, and `7.0` becomes `7`. IDs are left as typed."""
+    if token in ("True", "TRUE", "False", "FALSE"):
+        return token.lower()
+    return token[:-2] if token.endswith(".0") and token[:-2].removeprefix("-").isdecimal() else token
+
+
+class Vocabulary:
+    """One feature's tokens. Row `unknown` stands for every unseen value, and the known tokens follow it.
+
+    In a list an empty token is padding. A missing category is a token like any other.
     """
 
     def __init__(self, unknown: int, is_list: bool, is_id: bool = False) -> None:
@@ -39,7 +57,7 @@ class Vocabulary:
             raise ValueError("expected text or a number") from None
 
     def _row_of(self, token: str) -> int:
-        token = token if self._is_id else folded(token)
+        token = token if self._is_id else _canonical(token)
         return PADDING if self.is_list and not token else self.rows.get(token) or self._unseen(token)
 
     def _unseen(self, token: str) -> int:
@@ -59,7 +77,7 @@ class GrowingVocabulary(Vocabulary):
 
 
 def write_vocabularies(path: Path, vocabularies: dict[str, Vocabulary]) -> None:
-    """JSON Lines of `[feature, tokens]`, in short lines so that a busy scorer can pause between them."""
+    """Writes JSON Lines of `[feature, tokens]`. Lines are short, so a busy scorer can pause between them."""
     with path.open("wb") as file:
         for name, vocabulary in vocabularies.items():
             tokens = list(vocabulary.rows)

@@ -1,4 +1,4 @@
-"""Keeps every ad encoded for every model that may score it."""
+"""Backfill: encoding ads' pictures and texts for a model that does not have them yet."""
 
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
@@ -7,9 +7,9 @@ import sqlalchemy as sa
 
 from sightrank.encoders.bulk import encode_missing
 from sightrank.errors import Unavailable
-from sightrank.features.ads import EncoderVersions, sentence
+from sightrank.features.ads import EncoderVersions, text_of
+from sightrank.features.schema import Schema
 from sightrank.progress import note
-from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
 from sightrank.storage.deployments import read_deployment
 from sightrank.storage.encodings import content_hash
@@ -24,22 +24,25 @@ class ModelsChanged(Unavailable):
 
 
 def contents(
-    read: Callable[[str], bytes], spec: Spec | None, encoders: EncoderVersions, ads: Iterable[Ad]
+    read: Callable[[str], bytes], schema: Schema | None, encoders: EncoderVersions, ads: Iterable[Ad]
 ) -> Contents:
-    found: Contents = {encoder: {} for encoder in (encoders.codebook, encoders.text_encoder) if encoder}
-    names = spec.names(type="sentence") if spec else []
+    """The pictures and texts of these ads that the encoders must encode."""
+    found: Contents = {encoder: {} for encoder in encoders.bundles}
+    names = schema.names(type="sentence") if schema else []
     for ad in ads if found else ():
         if encoders.codebook and ad.image_sha256:
             found[encoders.codebook][ad.image_sha256] = partial(read, ad.image_sha256)
         for name in names:
-            if encoders.text_encoder and (text := sentence(ad, name)):
+            if encoders.text_encoder and (text := text_of(ad, name)):
                 found[encoders.text_encoder][content_hash(text)] = partial(str, text)
     return found
 
 
-def backfill(workspace: Workspace, spec: Spec | None, encoders: EncoderVersions, ads: Iterable[Ad]) -> None:
-    """Encodes whatever these ads still lack. It can be interrupted, and run again."""
-    for encoder, wanted in contents(workspace.creatives.read, spec, encoders, ads).items():
+def backfill(
+    workspace: Workspace, schema: Schema | None, encoders: EncoderVersions, ads: Iterable[Ad]
+) -> None:
+    """Encodes whatever these ads still lack. It can be interrupted and run again."""
+    for encoder, wanted in contents(workspace.creatives.read, schema, encoders, ads).items():
         failures = list(encode_missing(workspace, encoder, wanted).values())
         if outage := next((error for error in failures if isinstance(error, Unavailable)), None):
             raise outage
@@ -47,15 +50,15 @@ def backfill(workspace: Workspace, spec: Spec | None, encoders: EncoderVersions,
             note(f"{len(failures)} creatives could not be encoded, and count as missing: {failures[0]}")
 
 
-def unless_models_changed(covered: Collection[str]) -> Callable[[sa.Connection], None]:
-    """A check to run under the writers' lock.
+def unless_models_changed(backfilled: Collection[str]) -> Callable[[sa.Connection], None]:
+    """A check for an upload to run under the writers' lock, so that no ad misses a backfill.
 
-    A promotion stages its model and then covers the catalogue, so an upload that commits earlier is
-    covered by the promotion, and one that commits later fails this check and encodes again.
+    A promotion stages its model and then backfills the catalogue. An upload that commits before that is
+    backfilled, and one that commits after it fails this check and encodes again.
     """
 
     def check(connection: sa.Connection) -> None:
-        if not set(read_deployment(connection).models) <= set(covered):
+        if not set(read_deployment(connection).models) <= set(backfilled):
             raise ModelsChanged("the models changed during the upload; send it again")
 
     return check

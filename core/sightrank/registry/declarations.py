@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from sightrank.errors import Invalid
-from sightrank.features.feature_map import normalized
+from sightrank.features.schema import FeatureSpec
+from sightrank.features.types import SIDES, Side
 from sightrank.registry.model_card import ModelCard
-from sightrank.spec import FeatureSpec, Side
 
 _OTHER_COLUMN = FeatureSpec(side="ad", type="category")
 
@@ -16,16 +16,16 @@ class Declarations:
     def __init__(self, cards: Sequence[ModelCard], live: str | None) -> None:
         """Where models disagree on a type, the live one decides, and then the newest."""
         ordered = sorted(cards, key=lambda card: (card.id == live, card.created))
-        self.sides: dict[Side, dict[str, FeatureSpec]] = {"request": {}, "ad": {}, "candidate": {}}
-        self.features = {name: feature for card in ordered for name, feature in card.spec.features.items()}
+        self.sides: dict[Side, dict[str, FeatureSpec]] = {side: {} for side in SIDES}
+        self.features = {name: feature for card in ordered for name, feature in card.schema.features.items()}
         for card in ordered:
-            for name, feature in card.spec.features.items():
+            for name, feature in card.schema.features.items():
                 self.sides[feature.side][name] = feature
         self._ad_columns = {
             column: _OTHER_COLUMN
             for card in ordered
             for column in card.details.ad_columns
-            if column not in (card.spec.data.ad_id, card.spec.data.image)
+            if column not in (card.schema.data.ad_id, card.schema.data.image)
         }
 
     def check_names(self, side: Side, features: Mapping[str, Any], where: str = "features") -> None:
@@ -46,14 +46,15 @@ class Declarations:
         known = self._known(side)
         for name, value in features.items():
             try:
-                normalized(known[name].type, value)
+                known[name].kind.parse(value)
             except ValueError as error:
                 raise Invalid(f"features.{name}: {error}", f"features.{name}") from None
 
     def _known(self, side: Side) -> dict[str, FeatureSpec]:
-        """The catalogue also keeps columns that no model reads, such as the description."""
+        """Ads may also have columns that no model reads, such as the description."""
         return self._ad_columns | self.sides["ad"] if side == "ad" else self.sides[side]
 
     @property
     def histories(self) -> dict[str, int]:
+        """The `max_length` of each `ads` feature."""
         return {name: f.max_length for name, f in self.sides["request"].items() if f.type == "ads"}

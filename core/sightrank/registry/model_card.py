@@ -1,6 +1,6 @@
-"""What a model bundle says of itself, and the names of the files in it."""
+"""A model's card, which describes it without its weights, and the names of the files in its bundle."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,17 +8,17 @@ import msgspec
 
 from sightrank.errors import Conflict, NotFound
 from sightrank.features.ads import EncoderVersions
-from sightrank.features.feature_map import FeatureMap
+from sightrank.features.schema import Schema
+from sightrank.features.types import TYPES
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies
-from sightrank.spec import Spec
-from sightrank.storage.bundles import Bundle
+from sightrank.graphs import Graph
+from sightrank.registry.signatures import Signature, SignedGraph
+from sightrank.storage.bundles import Bundle, Listing
 from sightrank.storage.workspace import Workspace
 
 AD_GRAPH = "ad.onnx"
 ROWS_GRAPH = "rows.onnx"
 REQUEST_GRAPH = "request.onnx"
-TRAITS = "ad_traits"
-"""The ad graph's output that histories read; the join reads all its others."""
 EMBEDDINGS = "embeddings.npy"
 VOCABULARIES = "vocabularies.jsonl"
 FILE_ADS = "training/ads.jsonl"
@@ -41,8 +41,12 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Details(msgspec.Struct, frozen=True, kw_only=True):
+    """A model's part of its manifest. Fields that a newer trainer adds are ignored."""
+
     spec: dict[str, Any]
-    encoders: EncoderVersions = msgspec.field(name="pins")
+    signatures: dict[str, Signature] = {}
+    """By graph. Format 1 has none."""
+    encoders: EncoderVersions = msgspec.field(name="pins")  # its name in every stored manifest
     unknown_rows: dict[str, int]
     """Where each vocabulary starts in the embedding table."""
     ad_columns: list[str]
@@ -56,42 +60,47 @@ class ModelCard:
     id: str
     created: float
     details: Details
-    spec: Spec
+    schema: Schema
 
     @classmethod
-    def of(cls, model_id: str, created: float, tree: dict[str, Any]) -> "ModelCard":
-        details = msgspec.convert(tree, Details)
-        return cls(model_id, created, details, Spec.model_validate(details.spec))
+    def of(cls, listing: Listing) -> "ModelCard":
+        """Skips the spec keys and feature types that this version lacks, so a newer trainer may add them."""
+        details = msgspec.convert(listing.details, Details)
+        features = {name: each for name, each in details.spec["features"].items() if each["type"] in TYPES}
+        schema = Schema.model_validate(details.spec | {"features": features}, extra="ignore")
+        return cls(listing.id, listing.created, details, schema)
 
     @property
     def encoders(self) -> EncoderVersions:
         return self.details.encoders
 
+    @property
+    def kind(self) -> str:
+        return str(self.details.spec["model"]["kind"])
+
+    def graph(self, bundle: Bundle, name: str) -> SignedGraph:
+        graph = Graph(bundle.path(name))
+        signature = self.details.signatures.get(name) or Signature.of(graph, self.schema, is_format_1=True)
+        return SignedGraph(graph, signature, self.schema)
+
     def vocabularies(
-        self, bundle: Bundle, names: Collection[str], pause: Callable[[], None] = lambda: None
+        self, bundle: Bundle, only: str | None = None, pause: Callable[[], None] = lambda: None
     ) -> dict[str, Vocabulary]:
-        inputs = self.spec.inputs
         found = {
-            name: Vocabulary(
-                self.details.unknown_rows[name],
-                inputs[name].type != "category",
-                name not in self.spec.features,
-            )
-            for name in names
+            name: Vocabulary(unknown, *self.schema.token_rules(name))
+            for name, unknown in self.details.unknown_rows.items()
+            if only in (None, name) and name in self.schema.inputs
         }
         read_vocabularies(bundle.path(VOCABULARIES), found, pause)
         return found
 
-    def feature_map(self, bundle: Bundle, pause: Callable[[], None] = lambda: None) -> FeatureMap:
-        return FeatureMap(self.spec, self.vocabularies(bundle, self.details.unknown_rows, pause))
-
 
 def model_cards(workspace: Workspace, ids: list[str] | None = None) -> list[ModelCard]:
-    """Newest first. A model from a newer Sightrank is left out; loading its bundle says why."""
+    """Newest first. A card that this version cannot read is left out, and loading its bundle says why."""
     cards = []
     for listing in workspace.bundles.listings("model", ids):
         try:
-            cards.append(ModelCard.of(listing.id, listing.created, listing.details))
+            cards.append(ModelCard.of(listing))
         except (ValueError, msgspec.ValidationError):
             continue
     return cards
@@ -102,7 +111,5 @@ def model_card(workspace: Workspace, model_id: str | None = None) -> ModelCard:
     if not (chosen := model_id or workspace.deployments.current().live):
         raise Conflict(f"no model is live in {workspace.folder} yet; run `sightrank train` first")
     if not (cards := model_cards(workspace, [chosen])):
-        raise NotFound(
-            f"there is no model {chosen!r} that this version can read; see `sightrank models list`"
-        )
+        raise NotFound(f"there is no model {chosen!r} that this version reads; see `sightrank models list`")
     return cards[0]

@@ -1,4 +1,4 @@
-"""Promotion and rollback, and the view of the catalogue that a model has once it is live."""
+"""Promotion and rollback, and what they do to the catalogue."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -28,7 +28,7 @@ def read_file_ads(bundle: Bundle) -> Iterator[Ad]:
 
 
 def merged_catalogue(workspace: Workspace, file_ads: Iterable[Ad]) -> dict[str, Ad]:
-    """The catalogue as it will be once these are promoted. Deleted ads are there, with nothing in them."""
+    """The catalogue as it will be once these ads are promoted. It includes deleted ads, which are empty."""
     ads = {ad.ad_id: ad for page in workspace.ads.changed() for ad in page}
     ads.update((ad.ad_id, ad) for ad in file_ads if follows_file(ads.get(ad.ad_id)))
     return ads
@@ -44,7 +44,7 @@ def promote(workspace: Workspace, model_id: str, share: float = 1.0) -> None:
 
 
 def rollback(workspace: Workspace) -> str:
-    """Ends the canary if there is one, and otherwise returns to the previous model. Gives the live one."""
+    """Ends the canary or, without one, returns to the previous model. Returns the live model's ID."""
     current = workspace.deployments.current()
     if current.live and current.canary:
         workspace.deployments.end_canary()
@@ -62,13 +62,11 @@ def _switch(workspace: Workspace, card: ModelCard, share: float, rolling_back: s
             bundle.path(name)
     file_ads = list(read_file_ads(bundle)) if share == 1 else []
     workspace.deployments.stage(card.id)
-    backfill(
-        workspace, card.spec, card.encoders, chain(file_ads, chain.from_iterable(workspace.ads.active()))
-    )
+    backfill(workspace, card.schema, card.encoders, chain(file_ads, workspace.ads.active()))
     if file_ads and (live := workspace.deployments.current().live) and not rolling_back:
         # The live model scores the refreshed ads until every scorer has loaded the new one.
         outgoing = model_card(workspace, live)
-        backfill(workspace, outgoing.spec, outgoing.encoders, file_ads)
+        backfill(workspace, outgoing.schema, outgoing.encoders, file_ads)
     for batch in batched(file_ads, 10_000):
         workspace.ads.refresh(batch)
     workspace.deployments.switch(card.id, share, rolling_back)

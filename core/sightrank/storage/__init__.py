@@ -1,1 +1,1 @@
-"""The three stores: the database holds the truth, files hold the bytes, and Redis only caches."""
+"""The three stores, as rows and bytes: the database, the files, and Redis as a cache."""

@@ -8,11 +8,11 @@ import msgspec
 import sqlalchemy as sa
 
 from sightrank.errors import Forbidden, NotFound
-from sightrank.parallel import batched
 from sightrank.storage import schema
-from sightrank.storage.database import Database
+from sightrank.storage.database import Database, as_json, rows_in
 
 _table = schema.ads
+_CONTENT = ("features", "image_sha256", "deleted")
 
 
 class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -25,11 +25,7 @@ class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     owner: str | None = None
 
     def same_content(self, other: "Ad") -> bool:
-        return (self.features, self.image_sha256, self.deleted) == (
-            other.features,
-            other.image_sha256,
-            other.deleted,
-        )
+        return all(getattr(self, name) == getattr(other, name) for name in _CONTENT)
 
 
 _SELECT = sa.select(*(_table.c[name] for name in Ad.__struct_fields__))
@@ -56,7 +52,7 @@ class Ads:
     def find(self, ad_ids: Iterable[str]) -> dict[str, Ad]:
         """Deleted ads are included."""
         with self._database.connect() as connection:
-            return {ad.ad_id: ad for batch in batched(ad_ids) for ad in _find(connection, batch)}
+            return _find(connection, ad_ids)
 
     def get(self, ad_id: str, advertiser: str | None) -> Ad:
         return _visible(self.find([ad_id]).get(ad_id), ad_id, advertiser)
@@ -76,28 +72,26 @@ class Ads:
                 return
             start = sa.tuple_(_table.c.change, _table.c.ad_id) > (ads[-1].change, ads[-1].ad_id)
 
-    def active(self) -> Iterator[list[Ad]]:
-        return ([ad for ad in page if not ad.deleted] for page in self.changed())
+    def active(self) -> Iterator[Ad]:
+        return (ad for page in self.changed() for ad in page if not ad.deleted)
 
     def count(self) -> int:
-        return int(self._database.rows(sa.select(sa.func.count()).select_from(_table))[0][0])
+        return int(self._database.column(sa.select(sa.func.count()).select_from(_table))[0])
 
     def versions(self, ad_ids: Iterable[str]) -> dict[str, list[Ad]]:
         """Every kept version of each ad, newest first."""
         past = schema.past_ads
         query = sa.select(past.c.ad_id, past.c.features, past.c.image_sha256, past.c.deleted, past.c.change)
         found = {ad_id: [ad] for ad_id, ad in self.find(ad_ids).items()}
-        for batch in batched(list(found)):
-            for ad in _ads(
-                self._database.rows(query.where(past.c.ad_id.in_(batch)).order_by(past.c.change.desc()))
-            ):
+        with self._database.connect() as connection:
+            for ad in _ads(rows_in(connection, query.order_by(past.c.change.desc()), past.c.ad_id, found)):
                 found[ad.ad_id].append(ad)
         return found
 
     def upload(
         self, ads: Sequence[Ad], advertiser: str | None, check: Callable[[sa.Connection], None], claim: bool
     ) -> int:
-        """Replaces ads as their uploader. With `claim`, even an unchanged ad stops following its file."""
+        """Replaces ads as an upload does. With `claim`, even an unchanged ad stops following its file."""
 
         def decide(ad: Ad, stored: Ad | None) -> Ad | None:
             _check_owner(stored, advertiser)
@@ -122,12 +116,12 @@ class Ads:
     def _write(
         self, ads: Sequence[Ad], decide: Decide, check: Callable[[sa.Connection], None] | None = None
     ) -> int:
-        """Decides under the writers' lock, so no other change slips between reading and writing."""
+        """Calls `decide` under the writers' lock, so that nothing changes between reading and writing."""
         offered = {ad.ad_id: ad for ad in ads}
         with self._database.change("ads") as (connection, change):
             if check:
                 check(connection)
-            stored = {ad.ad_id: ad for batch in batched(offered) for ad in _find(connection, batch)}
+            stored = _find(connection, offered)
             chosen = [new for ad in offered.values() if (new := decide(ad, stored.get(ad.ad_id)))]
             now = time.time()
             past = [_row(old) | {"replaced": now} for ad in chosen if (old := stored.get(ad.ad_id))]
@@ -137,18 +131,13 @@ class Ads:
         return len(chosen)
 
 
-def _find(connection: sa.Connection, ad_ids: list[str]) -> list[Ad]:
-    return _ads(connection.execute(_SELECT.where(_table.c.ad_id.in_(ad_ids))))
+def _find(connection: sa.Connection, ad_ids: Iterable[str]) -> dict[str, Ad]:
+    return {ad.ad_id: ad for ad in _ads(rows_in(connection, _SELECT, _table.c.ad_id, ad_ids))}
 
 
 def _row(ad: Ad) -> dict[str, Any]:
-    return {
-        "ad_id": ad.ad_id,
-        "features": msgspec.json.encode(ad.features).decode(),
-        "image_sha256": ad.image_sha256,
-        "deleted": ad.deleted,
-        "change": ad.change,
-    }
+    row = {name: getattr(ad, name) for name in ("ad_id", "change", *_CONTENT)}
+    return row | {"features": as_json(ad.features)}
 
 
 def _check_owner(stored: Ad | None, advertiser: str | None) -> None:
@@ -157,7 +146,7 @@ def _check_owner(stored: Ad | None, advertiser: str | None) -> None:
 
 
 def _visible(ad: Ad | None, ad_id: str, advertiser: str | None) -> Ad:
-    """Another advertiser's ad looks just like one that does not exist."""
+    """Raises the same error for another advertiser's ad as for one that does not exist."""
     if ad is None or ad.deleted or advertiser not in (None, ad.owner):
         raise NotFound(f"there is no ad {ad_id!r}", "ad_id")
     return ad

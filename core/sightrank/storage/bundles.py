@@ -13,20 +13,11 @@ import sqlalchemy as sa
 
 from sightrank.errors import Conflict, NotFound
 from sightrank.storage import schema
-from sightrank.storage.database import Database
+from sightrank.storage.database import Database, as_json
 from sightrank.storage.files import Files
 
-FORMAT = 1
 Kind = Literal["model", "codebook", "text"]
-
-
-class Manifest(msgspec.Struct, frozen=True):
-    format: int
-    id: str
-    kind: Kind
-    created: float
-    details: dict[str, Any]
-    checksums: dict[str, str]
+FORMATS: dict[str, int] = {"model": 2, "codebook": 1, "text": 1}
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -36,6 +27,11 @@ class Listing(msgspec.Struct, frozen=True):
     kind: Kind
     created: float
     details: dict[str, Any]
+
+
+class Manifest(Listing, frozen=True):
+    format: int
+    checksums: dict[str, str]
 
 
 class DamagedBundle(Conflict):
@@ -85,33 +81,27 @@ class Bundles:
         created = time.time()
         bundle_id = f"{kind}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(created))}-{secrets.token_hex(2)}"
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-        manifest = Manifest(
-            FORMAT, bundle_id, kind, created, details, {n: _checksum(p) for n, p in paths.items()}
-        )
+        checksums = {name: _checksum(path) for name, path in paths.items()}
+        manifest = msgspec.json.encode(Manifest(bundle_id, kind, created, details, FORMATS[kind], checksums))
         for name, path in paths.items():
             self._files.write(f"bundles/{bundle_id}/{name}", path)
-        self._files.write(
-            f"bundles/{bundle_id}/manifest.json", msgspec.json.format(msgspec.json.encode(manifest))
-        )
+        self._files.write(f"bundles/{bundle_id}/manifest.json", msgspec.json.format(manifest))
         row = {"id": bundle_id, "kind": kind, "fingerprint": fingerprint, "created": created}
         with self._database.change() as (connection, _):
-            connection.execute(
-                schema.bundles.insert(), row | {"details": msgspec.json.encode(details).decode()}
-            )
+            connection.execute(schema.bundles.insert(), row | {"details": as_json(details)})
         return self.open(bundle_id)
 
     def open(self, bundle_id: str) -> Bundle:
         try:
             tree = msgspec.json.decode(self._files.read(f"bundles/{bundle_id}/manifest.json"), type=dict)
-            if isinstance(version := tree.get("format"), int) and version > FORMAT:
+            newest = FORMATS.get(str(tree.get("kind")), 0)
+            if isinstance(version := tree.get("format"), int) and version > newest:
                 raise NewerBundle(
-                    f"bundle {bundle_id} has format {version}, newer than {FORMAT}; upgrade Sightrank"
+                    f"bundle {bundle_id} has format {version}, newer than {newest}; upgrade Sightrank"
                 )
             return Bundle(msgspec.convert(tree, Manifest), self._files)
         except (NotFound, msgspec.DecodeError) as error:
-            raise DamagedBundle(
-                f"bundle {bundle_id} is damaged: its manifest is unreadable ({error})"
-            ) from None
+            raise DamagedBundle(f"bundle {bundle_id} has an unreadable manifest: {error}") from None
 
     def listings(self, kind: Kind | None = None, ids: Sequence[str] | None = None) -> list[Listing]:
         """Newest first."""
@@ -130,7 +120,7 @@ class Bundles:
         query = sa.select(table.c.id).where(table.c.kind == kind).order_by(table.c.created.desc())
         if fingerprint is not None:
             query = query.where(table.c.fingerprint == fingerprint)
-        return [row.id for row in self._database.rows(query)]
+        return self._database.column(query)
 
 
 def _checksum(path: Path) -> str:

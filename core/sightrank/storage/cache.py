@@ -1,4 +1,4 @@
-"""Redis, as a cache and a doorbell. Every call works, as a miss, when Redis is absent or failing."""
+"""Redis, as a cache and to announce changes. Without it, or while it fails, every read is a miss."""
 
 import logging
 import time
@@ -43,7 +43,7 @@ class Cache:
             raise Invalid("SIGHTRANK_REDIS_URL must look like redis://host:port/0 or rediss://...") from None
 
     def _attempt(self, command: Callable[[redis.Redis], Any]) -> Any:
-        """After a failure Redis is left alone for a while, so that a hung server costs one timeout."""
+        """Runs a command. After a failure it skips Redis for a while, so a hung server costs one timeout."""
         if self._client is None or time.monotonic() < self._resting_until:
             return None
         try:
@@ -74,7 +74,7 @@ class Cache:
         self._attempt(lambda client: client.delete(f"sightrank:{key}"))
 
     def notify(self) -> None:
-        """Hints to every scorer that the database has changed."""
+        """Tells every scorer that the database may have changed."""
         self._attempt(lambda client: client.publish(_CHANNEL, b""))
 
     def listen(self, on_change: Callable[[], None], stop: Event) -> None:

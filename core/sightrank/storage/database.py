@@ -3,17 +3,19 @@
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from sightrank.errors import Conflict, Invalid, Unavailable
+from sightrank.parallel import batched
 from sightrank.storage import schema
 
 Topic = Literal["ads", "users", "setup"]
@@ -24,12 +26,25 @@ _STUCK_SECONDS = 30
 _migrating = Lock()  # Alembic keeps its connection in a global
 
 abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
-"""Whether the caller was already told that this work failed. Committed late, it could undo a newer write."""
+"""Whether the caller has been told that this work failed. If so it must not commit over a newer write."""
 
 
 class Head(NamedTuple):
     change: int
     mark: str
+
+
+def rows_in(
+    connection: sa.Connection, query: Any, column: sa.Column[Any], values: Iterable[str]
+) -> list[Any]:
+    """The query's rows whose column has one of the values, of which there may be any number."""
+    return [
+        row for batch in batched(set(values)) for row in connection.execute(query.where(column.in_(batch)))
+    ]
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 class Database:
@@ -40,7 +55,7 @@ class Database:
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        """A transaction that scorers need not hear of."""
+        """A transaction that takes no change number, so scorers do not hear of it."""
         try:
             with self.engine.begin() as connection:
                 yield connection
@@ -60,13 +75,10 @@ class Database:
                 connection.exec_driver_sql(
                     f"SET LOCAL idle_in_transaction_session_timeout = '{_STUCK_SECONDS}s'"
                 )
-            number = connection.execute(
-                schema.state.update().values(change=counter + 1).returning(counter)
-            ).scalar_one()
-            connection.execute(
-                schema.changes.insert(),
-                {"change": number, "mark": secrets.token_hex(8), "topic": topic, "time": time.time()},
-            )
+            advance = schema.state.update().values(change=counter + 1).returning(counter)
+            number = connection.execute(advance).scalar_one()
+            row = {"change": number, "mark": secrets.token_hex(8), "topic": topic, "time": time.time()}
+            connection.execute(schema.changes.insert(), row)
             yield connection, number
             if abandoned.get()():
                 raise Unavailable("the write took too long, and was dropped")
@@ -76,8 +88,11 @@ class Database:
         with self.connect() as connection:
             return connection.execute(query).all()
 
+    def column(self, query: sa.Executable) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
+
     def since(self, seen: Head | None) -> tuple[Head, set[Topic] | None]:
-        """The newest change, and what has changed: None if `seen` is no part of this database's history."""
+        """The newest change, and the topics changed since `seen`, or None if that is not in this history."""
         table = schema.changes
         newest = sa.select(schema.state.c.change).scalar_subquery()
         query = sa.select(table.c.change, table.c.mark, table.c.topic).order_by(table.c.change)
@@ -93,17 +108,14 @@ class Database:
         if rows:
             insert = self.upsert(table)
             values = {name: insert.excluded[name] for name in rows[0] if name not in table.primary_key.c}
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=table.primary_key, set_=values), rows
-            )
+            merge = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
+            connection.execute(merge, rows)
 
     def _migrate(self) -> None:
         with self.connect() as connection:
             versioned = sa.inspect(connection).has_table("alembic_version")
-            if (
-                versioned
-                and connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == REVISION
-            ):
+            revision = sa.text("SELECT version_num FROM alembic_version")
+            if versioned and connection.scalar(revision) == REVISION:
                 return
         # Alembic is slow to import, and nearly every start finds the schema current.
         from alembic import command, config, util

@@ -1,4 +1,4 @@
-"""Which model is live, which came before it, and which is on trial."""
+"""Which model is live, which came before it, and which is the canary."""
 
 import msgspec
 import sqlalchemy as sa
@@ -40,7 +40,7 @@ def read_deployment(connection: sa.Connection) -> Deployment:
 
 
 class Deployments:
-    """Only flips the switches; `sightrank.promotion` prepares the catalogue first."""
+    """Only records the state. `registry.promotion` backfills the catalogue first."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -50,9 +50,7 @@ class Deployments:
             return read_deployment(connection)
 
     def rolled_back(self) -> set[str]:
-        return {
-            row.model for row in self._database.rows(_promotions.select().where(_promotions.c.rolled_back))
-        }
+        return set(self._database.column(sa.select(_promotions.c.model).where(_promotions.c.rolled_back)))
 
     def stage(self, model: str) -> None:
         with self._database.change() as (connection, _):
@@ -62,9 +60,7 @@ class Deployments:
         """Makes the staged model live or, with a share under 1, the canary."""
         with self._database.change() as (connection, change):
             if read_deployment(connection).staged != model:
-                raise Conflict(
-                    "another promotion started meanwhile; see `sightrank models list` and try again"
-                )
+                raise Conflict("another promotion started meanwhile; see `sightrank models list`")
             if rolling_back:
                 connection.execute(
                     _promotions.update().where(_promotions.c.model == rolling_back).values(rolled_back=True)
@@ -72,9 +68,8 @@ class Deployments:
             if share == 1:
                 connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
             canary = model if share < 1 else None
-            connection.execute(
-                schema.state.update().values(staged=None, canary=canary, canary_share=share % 1)
-            )
+            state = schema.state.update().values(staged=None, canary=canary, canary_share=share % 1)
+            connection.execute(state)
 
     def end_canary(self) -> None:
         with self._database.change() as (connection, _):

@@ -12,13 +12,13 @@ from sightrank.clock import DAY
 from sightrank.parallel import batched
 from sightrank.storage import schema
 from sightrank.storage.cache import Cache
-from sightrank.storage.database import Database
+from sightrank.storage.database import Database, rows_in
 
 _CACHE_SECONDS = 30 * DAY
 
 
 class Encoding(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Visual IDs, which a text lacks, and the vector that they quantize."""
+    """A vector, and for a picture the visual IDs that quantize it."""
 
     ids: tuple[int, ...]
     floats: bytes
@@ -47,11 +47,10 @@ class Encodings:
     def find(self, encoder: str, hashes: Iterable[str]) -> dict[str, Encoding]:
         table = schema.encodings
         query = sa.select(table.c.sha256, table.c.encoding).where(table.c.encoder == encoder)
-        return {
-            sha256: _decode(packed)
-            for batch in batched(set(hashes))
-            for sha256, packed in self._database.rows(query.where(table.c.sha256.in_(batch)))
-        }
+        with self._database.connect() as connection:
+            return {
+                key: _decode(packed) for key, packed in rows_in(connection, query, table.c.sha256, hashes)
+            }
 
     def of(self, encoder: str | None, sha256: str | None) -> Encoding | None:
         return self.find(encoder, [sha256]).get(sha256) if encoder and sha256 else None
@@ -61,9 +60,7 @@ class Encodings:
     ) -> dict[str, Encoding]:
         """The encodings of ads' pictures, by ad; of one owner's and one first visual ID, if given."""
         table, ads = schema.encodings, schema.ads
-        query = sa.select(ads.c.ad_id, table.c.encoding).join_from(
-            table, ads, ads.c.image_sha256 == table.c.sha256
-        )
+        query = sa.select(ads.c.ad_id, table.c.encoding).where(ads.c.image_sha256 == table.c.sha256)
         query = query.where(table.c.encoder == codebook, ~ads.c.deleted).limit(limit)
         if owner is not None:
             query = query.where(ads.c.owner == owner)
@@ -73,25 +70,22 @@ class Encodings:
 
     def cached(self, encoder: str, sha256: str) -> Encoding | None:
         try:
-            return _decode(self._cache.get(f"encoding:1:{encoder}:{sha256}") or b"")
+            return _decode(self._cache.get(_cache_key(encoder, sha256)) or b"")
         except msgspec.DecodeError:
             return None
 
     def put(self, encoder: str, encodings: Mapping[str, Encoding]) -> None:
-        """The first encoding stored for a hash stays, so that its visual IDs never waver."""
+        """Keeps the first encoding stored for a hash, so that a picture's visual IDs never change."""
         for batch in batched(encodings.items()):
             packed = {sha256: msgspec.msgpack.encode(encoding) for sha256, encoding in batch}
             rows = [
-                {
-                    "encoder": encoder,
-                    "sha256": key,
-                    "first_id": next(iter(e.ids), None),
-                    "encoding": packed[key],
-                }
+                {"encoder": encoder, "sha256": key, "first_id": (e.ids or [None])[0], "encoding": packed[key]}
                 for key, e in batch
             ]
             with self._database.connect() as connection:
                 connection.execute(self._database.upsert(schema.encodings).on_conflict_do_nothing(), rows)
-            self._cache.put(
-                {f"encoding:1:{encoder}:{key}": value for key, value in packed.items()}, _CACHE_SECONDS
-            )
+            self._cache.put({_cache_key(encoder, key): each for key, each in packed.items()}, _CACHE_SECONDS)
+
+
+def _cache_key(encoder: str, sha256: str) -> str:
+    return f"encoding:1:{encoder}:{sha256}"

@@ -113,7 +113,7 @@ class Folder:
         """A folder is read in place, so there are no copies."""
 
     def list(self, prefix: str) -> Iterator[StoredFile]:
-        """Without pathlib, which takes ten times as long, while a scorer's requests wait."""
+        """Avoids pathlib, which is ten times slower and would delay a scorer's requests."""
         start = len(f"{self._root}/")
         for folder, _, names in os.walk(self._root / prefix):
             for name in names:

@@ -1,6 +1,5 @@
-"""API keys. Only their hashes are stored."""
+"""API keys. Only their hashes are stored, and a fast hash is enough because keys are long and random."""
 
-import hashlib
 import secrets
 import time
 from typing import Literal
@@ -11,6 +10,7 @@ import sqlalchemy as sa
 from sightrank.errors import Invalid, NotFound
 from sightrank.storage import schema
 from sightrank.storage.database import Database
+from sightrank.storage.encodings import content_hash
 
 Scope = Literal["score", "upload", "admin"]
 
@@ -21,11 +21,6 @@ class Key(msgspec.Struct, frozen=True):
     advertiser: str | None
     created: float
     revoked: bool
-
-
-def key_hash(secret: bytes) -> str:
-    """Keys are long and random, so a fast hash is enough."""
-    return hashlib.sha256(secret).hexdigest()
 
 
 class Keys:
@@ -39,7 +34,7 @@ class Keys:
         key = Key(secrets.token_hex(4), scope, advertiser, time.time(), revoked=False)
         secret = f"sr_{key.id}_{secrets.token_hex(24)}"
         with self._database.change() as (connection, _):
-            row = msgspec.structs.asdict(key) | {"sha256": key_hash(secret.encode())}
+            row = msgspec.structs.asdict(key) | {"sha256": content_hash(secret.encode())}
             connection.execute(schema.keys.insert(), row)
         return key, secret
 
@@ -50,7 +45,7 @@ class Keys:
 
     def revoke(self, id_or_secret: str) -> None:
         table = schema.keys
-        wanted = (table.c.id == id_or_secret) | (table.c.sha256 == key_hash(id_or_secret.encode()))
+        wanted = (table.c.id == id_or_secret) | (table.c.sha256 == content_hash(id_or_secret.encode()))
         with self._database.change() as (connection, _):
             if not connection.execute(table.update().where(wanted).values(revoked=True)).rowcount:
                 raise NotFound("there is no such key; `sightrank keys list` shows their IDs")

@@ -29,20 +29,14 @@ class Outcomes:
         """`hour` is in epoch seconds."""
         with self._database.change() as (connection, _):
             connection.execute(_table.delete().where(_table.c.hour == hour))
-            self._database.replace(
-                connection, _table, [outcome._asdict() | {"hour": hour} for outcome in outcomes]
-            )
+            self._database.replace(connection, _table, [each._asdict() | {"hour": hour} for each in outcomes])
 
     def totals(self, latest_hours: int | None = None) -> list[Outcome]:
         """Over all time, or over the latest hours that have been built."""
         groups = (_table.c.model, _table.c.new_ad)
-        query = sa.select(*groups, *(sa.func.sum(_table.c[name]) for name in Outcome._fields[2:])).group_by(
-            *groups
-        )
+        query = sa.select(*groups, *map(sa.func.sum, _table.c[Outcome._fields[2:]])).group_by(*groups)
         if latest_hours:
             newest = sa.select(sa.func.max(_table.c.hour)).correlate(None).scalar_subquery()
             query = query.where(_table.c.hour > newest - HOUR * latest_hours)
-        return [
-            Outcome(m, new, int(shown), int(clicks), *sums)
-            for m, new, shown, clicks, *sums in self._database.rows(query)
-        ]
+        rows = self._database.rows(query)
+        return [Outcome(m, new, int(shown), int(clicks), *sums) for m, new, shown, clicks, *sums in rows]

@@ -43,7 +43,7 @@ class Workspace:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Here, since the system's temporary folder may be memory. `prune` clears what a kill leaves."""
+        """A temporary folder on the workspace's disk, since /tmp may be memory. `prune` clears leftovers."""
         (cache := self.folder / "cache").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=cache) as folder:
             yield Path(folder)

@@ -5,15 +5,14 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sightrank.features.values import MAX_NUMBER
-from sightrank.limits import MAX_ID_LENGTH
+from sightrank.limits import MAX_ID_LENGTH, MAX_NUMBER
 from sightrank.tables import sql
 from sightrank.tables.formulas import unguarded
 from sightrank.tables.sources import THOUSANDS, Source
 
 Kind = Literal["id", "text", "list", "number", "label", "time"]
 
-TYPES: dict[Kind, str] = {
+SQL_TYPES: dict[Kind, str] = {
     "id": "VARCHAR",
     "text": "VARCHAR",
     "list": "VARCHAR[]",
@@ -47,13 +46,10 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
     if kind == "number":
         value = f"CASE WHEN abs({number}) <= {MAX_NUMBER} THEN {number} END"
         if source.is_built and source.types[column] == "DOUBLE":
-            return Cell(sql.name(column))  # its NaN says "had none", where a null says nothing
+            return Cell(sql.name(column))  # here NaN means that the ad had no value, and null is unknown
         missing = f"lower(trim(coalesce({text}, ''))) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
-        return Cell(
-            value,
-            f"{value} IS NULL AND NOT {missing}",
-            "a number such as 1234.5, with no unit and no mark between thousands",
-        )
+        expected = "a number such as 1234.5, with no unit and no mark between thousands"
+        return Cell(value, f"{value} IS NULL AND NOT {missing}", expected)
     if kind == "label":
         numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
         value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
@@ -61,13 +57,12 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
     units = " ".join(f"WHEN {number} < 1e{11 + power} THEN 1e{power}" for power in (0, 3, 6))
     unit = f"CASE {units} ELSE 1e9 END"
     value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
-    return Cell(
-        value, f"NOT coalesce(isfinite({value}), false)", "an ISO time, or epoch seconds or milliseconds"
-    )
+    expected = "an ISO time, or epoch seconds or milliseconds"
+    return Cell(value, f"NOT coalesce(isfinite({value}), false)", expected)
 
 
 def finished(source: Source, values: pa.Array, kind: Kind) -> pa.Array:
-    """What is left to do for a text file, where Arrow is several times quicker than SQL."""
+    """Splits a text file's lists and removes formula guards, which Arrow does faster than SQL."""
     if not source.delimiter or values.type != pa.string():
         return values
     return pc.split_pattern(unguarded(values), "|") if kind == "list" else unguarded(values)
@@ -77,9 +72,8 @@ def _number(source: Source, column: str, text: str) -> str:
     """`1,234` and `1.234` are refused as ambiguous, unless that mark is the column's decimal mark."""
     marks, readings = source.decimal_marks(column), []
     for mark, plain in ((".", text), (",", f"replace({text}, ',', '.')")):
-        ambiguous = (
-            "false" if mark in marks else f"regexp_full_match({text}, '{THOUSANDS.replace('MARK', mark)}')"
-        )
+        thousands = THOUSANDS.replace("MARK", mark)
+        ambiguous = "false" if mark in marks else f"regexp_full_match({text}, '{thousands}')"
         guard = f"NOT {ambiguous}" if mark == "." else f"contains({text}, ',') AND NOT {ambiguous}"
         readings.append(f"CASE WHEN {guard} THEN TRY_CAST({plain} AS DOUBLE) END")
     return f"coalesce({', '.join(readings)})"

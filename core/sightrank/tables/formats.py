@@ -63,7 +63,7 @@ def _columns(names: Collection[str], kind: str) -> str:
 
 
 def _refuse_repeats(path: Path, names: Iterable[str], needed: Iterable[str]) -> None:
-    """DuckDB tells no letter case apart, and would rename the second column and read the first."""
+    """Refuses repeated column names. DuckDB ignores case, and would silently read only the first."""
     folded = [name.strip().casefold() for name in names]
     repeated = {spelling(name) for name in folded if folded.count(name) > 1}
     for name in needed:
@@ -76,9 +76,8 @@ def _json(connection: duckdb.DuckDBPyConnection, path: Path, in_lines: bool) -> 
 
     A broken line arrives as a row of nulls, which `Table` counts as bad.
     """
-    reader, options = (
-        ("read_ndjson", f"{_PLAIN}, ignore_errors = true") if in_lines else ("read_json", _PLAIN)
-    )
+    reader = "read_ndjson" if in_lines else "read_json"
+    options = f"{_PLAIN}, ignore_errors = true" if in_lines else _PLAIN
     objects = f"{reader}_objects({sql.file(path)}, {options})"
     keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1"
     if not (names := [row[0] for row in connection.execute(keys).fetchall()]):
@@ -124,7 +123,7 @@ def _delimited(connection: duckdb.DuckDBPyConnection, path: Path, required: Coll
 
 
 def _is_header(records: list[list[str]]) -> bool:
-    """A title is narrower than the rows below it, or mostly blank."""
+    """Tells a header from a title, which is narrower than the rows below it or mostly blank."""
     header = records[0]
     named = sum(bool(name.strip()) for name in header)
     return len(header) >= mode(map(len, reversed(records))) and named > max(1, len(header) / 2)

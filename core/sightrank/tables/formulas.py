@@ -24,7 +24,7 @@ def unguarded(column: pa.Array) -> pa.Array:
 
 
 def _any_starts_with(column: pa.Array, characters: bytes) -> bool:
-    """A look at each cell's first byte spares nearly every column a regular expression."""
+    """Checks each cell's first byte, which spares nearly every column a regular expression."""
     if column.type != pa.string() or not column.buffers()[2]:
         return False
     _, offsets, content = column.buffers()

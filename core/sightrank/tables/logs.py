@@ -1,4 +1,4 @@
-"""Click logs: which columns a spec reads from one, and which version of an ad each row saw."""
+"""Click logs: which columns a schema reads from one, and which version of an ad each row saw."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from sightrank.arrays import Array
-from sightrank.features.columns import distinct
-from sightrank.spec import FeatureType, Spec
+from sightrank.features.schema import Schema
+from sightrank.features.types import distinct
 from sightrank.storage.ads import Ad
 from sightrank.tables.cells import Kind
 from sightrank.tables.table import PLACE, Table
@@ -18,64 +18,57 @@ from sightrank.tables.table import PLACE, Table
 IMAGE_HASH = "image_sha256"
 POSITION = "position"
 
-KINDS: dict[FeatureType, Kind] = {
-    "category": "text",
-    "number": "number",
-    "tags": "list",
-    "words": "text",
-    "ads": "list",
-    "sentence": "text",
-}
 
-
-def open_log(spec: Spec, location: str, *needed: str | None) -> Table:
-    """A log needs the ad's ID, the user's, and every feature that no catalogue supplies."""
-    columns = [spec.data.ad_id, spec.data.user_id, *needed, *spec.names("request"), *spec.names("candidate")]
+def open_log(schema: Schema, location: str, *needed: str | None) -> Table:
+    """Opens a log, which must have the IDs and every request and candidate feature."""
+    features = schema.names("request") + schema.names("candidate")
+    columns = [schema.data.ad_id, schema.data.user_id, *needed, *features]
     return Table(location, [column for column in columns if column])
 
 
-def log_kinds(spec: Spec, log: Table) -> dict[str, Kind]:
+def log_kinds(schema: Schema, log: Table) -> dict[str, Kind]:
     """The model's inputs among a log's columns."""
-    kinds = {name: KINDS[feature.type] for name, feature in spec.inputs.items() if log.has(name)}
+    kinds: dict[str, Kind] = {name: each.kind.cell for name, each in schema.inputs.items() if log.has(name)}
     pictures: dict[str, Kind] = {IMAGE_HASH: "text"} if log.has(IMAGE_HASH) else {}
-    return kinds | pictures | {spec.data.ad_id: "id"}
+    return kinds | pictures | {schema.data.ad_id: "id"}
 
 
-def carried_columns(spec: Spec, batch: pa.RecordBatch) -> list[str]:
-    """What a log's rows say of their ads."""
-    return [name for name in (*spec.names("ad"), IMAGE_HASH) if name in batch.schema.names]
+def ad_columns_in(schema: Schema, batch: pa.RecordBatch) -> list[str]:
+    """The ad features, and the picture's hash, that a log's rows have."""
+    return [name for name in (*schema.names("ad"), IMAGE_HASH) if name in batch.schema.names]
 
 
 class LoggedAd(NamedTuple):
-    """An ad, and what a log's row says of it. A null cell says nothing, and an empty one says "none"."""
+    """An ad as a log's row describes it. A null cell is left out of `values`, and an empty one is kept."""
 
     ad_id: str
-    said: dict[str, Any]
+    values: dict[str, Any]
 
-    def over(self, ad: Ad) -> Ad:
-        """What the row says wins over the catalogue."""
-        if not self.said:
+    def applied_to(self, ad: Ad) -> Ad:
+        """The catalogue's ad, with the row's values in place of its own."""
+        if not self.values:
             return ad
-        features = {name: value for name, value in (ad.features | self.said).items() if not is_empty(value)}
+        features = {name: value for name, value in (ad.features | self.values).items() if not is_empty(value)}
         features.pop(IMAGE_HASH, None)
-        return replace(ad, features=features, image_sha256=self.said.get(IMAGE_HASH, ad.image_sha256) or None)
+        sha256 = self.values.get(IMAGE_HASH, ad.image_sha256) or None
+        return replace(ad, features=features, image_sha256=sha256)
 
 
-def logged_ads(spec: Spec, batch: pa.RecordBatch) -> tuple[list[LoggedAd], Array]:
-    """The distinct logged_ads in a batch, and each row's place among them."""
-    ad_ids, places = distinct(batch[spec.data.ad_id])
-    versions = places.astype(np.int64)
-    if not (carried := carried_columns(spec, batch)):
+def logged_ads(schema: Schema, batch: pa.RecordBatch) -> tuple[list[LoggedAd], Array]:
+    """The distinct versions of ads in a batch, and each row's index among them."""
+    ad_ids, indices = distinct(batch[schema.data.ad_id])
+    versions = indices.astype(np.int64)
+    if not (logged := ad_columns_in(schema, batch)):
         return [LoggedAd(ad_id, {}) for ad_id in ad_ids], versions
-    for name in carried:
+    for name in logged:
         column = pc.binary_join(batch[name], "\x1f") if pa.types.is_list(batch[name].type) else batch[name]
         codes = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
         _, firsts, versions = np.unique(versions * len(batch) + codes, return_index=True, return_inverse=True)
-    rows = batch.select(carried).take(firsts).to_pylist()
-    # With no file of ads to fall back on, a null can only mean "none".
-    blank = {} if spec.data.ads else {name: "" for name in carried if name != IMAGE_HASH}
-    said = (blank | {name: value for name, value in row.items() if value is not None} for row in rows)
-    return [*map(LoggedAd, (ad_ids[place] for place in places[firsts]), said)], versions
+    rows = batch.select(logged).take(firsts).to_pylist()
+    # Without a file of ads there is nothing to fall back on, so a null means that the ad has no value.
+    blank = {} if schema.data.ads else {name: "" for name in logged if name != IMAGE_HASH}
+    values = (blank | {name: value for name, value in row.items() if value is not None} for row in rows)
+    return [*map(LoggedAd, (ad_ids[index] for index in indices[firsts]), values)], versions
 
 
 def is_empty(value: object) -> bool:
@@ -83,5 +76,5 @@ def is_empty(value: object) -> bool:
 
 
 def sampling_rate(log: Table, batch: pa.RecordBatch, declared: float) -> float:
-    """A built log holds every non-click, whatever the spec says of the log that it began with."""
+    """The share of non-clicks kept. A built log has them all, whatever the spec says of the first log."""
     return 1.0 if log.source_of(batch[PLACE][0].as_py()).is_built else declared

@@ -47,7 +47,7 @@ def is_zipped(path: Path) -> bool:
 
 
 def open_text(path: Path) -> TextIO:
-    """Every kind of line end comes as `\\n`, and bytes that are not UTF-8 survive."""
+    """Opens a file as text, with uniform line ends, keeping any bytes that are not UTF-8."""
     csv.field_size_limit(1 << 30)
     if is_zipped(path):
         return gzip.open(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
@@ -76,7 +76,7 @@ class Source:
     def batches(
         self, connection: duckdb.DuckDBPyConnection, query: Callable[[str], str], size: int
     ) -> Iterator[pa.RecordBatch]:
-        """Runs the query that is made for this file's rows."""
+        """Runs the SQL that `query` makes from this file's table expression."""
 
         def run(path: Path) -> pa.RecordBatchReader:
             rows = f"{self.reader}({sql.file(path)}, {self.options})"
@@ -116,9 +116,8 @@ class Source:
         cell, kind = sql.name(column), self.types[column]
         if kind == "JSON":
             listed = f"list_transform(json_extract({cell}, '$[*]'), lambda item: {_json_text('item')})"
-            return (
-                f"CASE WHEN json_type({cell}) = 'ARRAY' THEN {listed} ELSE split({_json_text(cell)}, '|') END"
-            )
+            split = f"split({_json_text(cell)}, '|')"
+            return f"CASE WHEN json_type({cell}) = 'ARRAY' THEN {listed} ELSE {split} END"
         if kind in ("DOUBLE[]", "FLOAT[]"):
             return f"list_transform({cell}, lambda item: {_number_text('item')})"
         return f"{cell}::VARCHAR[]" if kind.endswith("[]") else None
@@ -129,18 +128,14 @@ class Source:
         return " AND ".join(f"coalesce(trim({self.text(column)}), '') = ''" for column in self.types)
 
     def decimal_marks(self, column: str) -> str:
-        """Those that the column's first cells use beyond doubt, or else the one usual with this delimiter."""
+        """The decimal marks that the column's first cells clearly use, or else the delimiter's usual one."""
         cells = self._head.get(column, ())
-        used = "".join(
-            mark
-            for mark in ".,"
-            if any(
-                re.fullmatch(rf" *[+-]?\d*[{mark}]\d+ *", cell)
-                and not re.fullmatch(THOUSANDS.replace("MARK", mark), cell)
-                for cell in cells
-                if mark in cell
-            )
-        )
+
+        def is_decimal(cell: str, mark: str) -> bool:
+            could_be_thousands = re.fullmatch(THOUSANDS.replace("MARK", mark), cell)
+            return bool(re.fullmatch(rf" *[+-]?\d*[{mark}]\d+ *", cell)) and not could_be_thousands
+
+        used = "".join(mark for mark in ".," if any(is_decimal(cell, mark) for cell in cells if mark in cell))
         return used or ("," if self.delimiter == ";" else ".")
 
     @cached_property
@@ -155,7 +150,7 @@ class Source:
         }
 
     def expected_rows(self) -> int:
-        """Exact for Parquet and for small files, and else judged by the first megabyte."""
+        """The number of rows: exact for Parquet and small files, and else estimated from the first MiB."""
         with reading(self.path):
             if self.reader == "read_parquet":
                 return int(pyarrow.parquet.read_metadata(self.path).num_rows)
@@ -194,7 +189,7 @@ class Source:
 
 
 def _number_text(cell: str) -> str:
-    """Tools store an integer column that has a blank as floats; `7.0` is still the ID `7`."""
+    """Writes `7.0` as `7`, because tools store a column of integer IDs with a blank as floats."""
     whole = f"WHEN {cell} = trunc({cell}) AND abs({cell}) < 1e30 THEN {cell}::HUGEINT::VARCHAR"
     return f"CASE WHEN isnan({cell}::DOUBLE) THEN NULL {whole} ELSE {cell}::VARCHAR END"
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sightrank.errors import Invalid
 from sightrank.progress import note
 from sightrank.tables import sql
-from sightrank.tables.cells import PLAUSIBLE_TIMES, TYPES, Kind, cell, finished
+from sightrank.tables.cells import PLAUSIBLE_TIMES, SQL_TYPES, Kind, cell, finished
 from sightrank.tables.formats import find_files, open_source
 from sightrank.tables.sources import Source, spelling
 
@@ -31,7 +31,7 @@ _REJECTED_RECORDS = """
         ELSE rtrim(error_message, '.') END ORDER BY error_type DESC)
     FROM reject_errors GROUP BY line
 """
-"""A blank line has no reason."""
+"""Gives each rejected line with its reason, which is empty for a blank line."""
 
 
 class Table:
@@ -92,7 +92,7 @@ class Table:
 
     def _values(self, source: Source, kinds: Mapping[str, Kind], raw: bool) -> list[str]:
         typed = [
-            cell(source, column, kind).value if (column := source.find(name)) else f"NULL::{TYPES[kind]}"
+            cell(source, column, kind).value if (column := source.find(name)) else f"NULL::{SQL_TYPES[kind]}"
             for name, kind in kinds.items()
         ]
         found = [source.find(column) for column in self.columns if raw]
@@ -110,9 +110,8 @@ class Table:
                 continue
             name, value = names[faults[row]], batch.column(1)[row].as_py()
             expected = cell(source, str(source.find(name)), kinds[name]).expected
-            self.reject(
-                int(places[row]), f"{name} is {repr(value[:40]) if value else 'empty'}, not {expected}"
-            )
+            shown = repr(value[:40]) if value else "empty"
+            self.reject(int(places[row]), f"{name} is {shown}, not {expected}")
 
     def reject(self, place: int, reason: str) -> None:
         self.bad_rows += 1
@@ -123,11 +122,8 @@ class Table:
         """The first bad rows, each with its file and line."""
         found = []
         for index, source in enumerate(self.sources):
-            mine = {
-                p - (index << _FILE_SHIFT): r
-                for p, r in self._bad_values.items()
-                if p >> _FILE_SHIFT == index
-            }
+            first = index << _FILE_SHIFT
+            mine = {p - first: reason for p, reason in self._bad_values.items() if p >> _FILE_SHIFT == index}
             if source.delimiter or source.is_json_lines:
                 found += _by_line(source, mine, self._bad_records.get(index, {}))
             else:
@@ -163,7 +159,7 @@ def _query(source: Source, kinds: Mapping[str, Kind], values: list[str], rows: s
 
 
 def _doubt_time(source: Source, name: str, seconds: float) -> None:
-    """A day number, or a spreadsheet's date, still puts rows in order."""
+    """Warns of a time that is not plausible. It is still accepted, since a day number orders the rows."""
     if not PLAUSIBLE_TIMES[0] < seconds < PLAUSIBLE_TIMES[1]:
         note(
             f"{source.path}: {name} is read as {seconds:g} seconds after 1970. That orders the rows; "
@@ -172,7 +168,7 @@ def _doubt_time(source: Source, name: str, seconds: float) -> None:
 
 
 def _by_line(source: Source, values: dict[int, str], records: dict[int, str]) -> list[str]:
-    """DuckDB counts records, which differ from lines once a cell holds a line break."""
+    """Finds each bad row's line. DuckDB counts records, which differ once a cell holds a line break."""
     found, rows = [], count()
     left = {record: reason for record, reason in records.items() if reason}
     below_header = source.records() if values or left else ()

@@ -21,19 +21,13 @@ MOSTLY = 0.95
 
 _SAMPLE_ROWS, _SCANNED_ROWS, _MAX_FILES = 50_000, 2_000_000, 24
 _READINGS = pa.struct(
-    {
-        "text": pa.string(),
-        "number": pa.float64(),
-        "odd": pa.bool_(),
-        "time": pa.float64(),
-        "label": pa.float64(),
-    }
+    {"text": "string", "number": "double", "odd": "bool", "time": "double", "label": "double"}
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`codes` are places in `values`, with -1 for a blank. A reading that fails is NaN."""
+    """A sampled column. `codes` are indices into `values`, or -1 for a blank. A failed reading is NaN."""
 
     name: str
     values: list[str]
@@ -51,7 +45,7 @@ class Column:
 
     @cached_property
     def name_words(self) -> list[str]:
-        """`userID`, `User ID` and `user_id` give the same."""
+        """The name's words in lower case. `userID`, `User ID` and `user_id` give the same ones."""
         return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
 
     def is_called(self, pattern: str) -> bool:
@@ -61,13 +55,12 @@ class Column:
         return any(re.fullmatch(pattern, word) for word in self.name_words)
 
     def share(self, chosen: Array) -> float:
-        """Of the cells that are not blank."""
+        """The share of the cells that are chosen, among those that are not blank."""
         return float(chosen[self.filled].mean()) if self.values else 0.0
 
     def share_matching(self, pattern: str) -> float:
-        return self.share(
-            np.array([*map(bool, map(re.compile(pattern).search, self.values)), False])[self.codes]
-        )
+        matches = [*map(bool, map(re.compile(pattern).search, self.values)), False]
+        return self.share(np.array(matches)[self.codes])
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -82,7 +75,7 @@ class Column:
         return len(self.values) >= MOSTLY * int(self.filled.sum())
 
     def is_fixed_by(self, key: "Column") -> bool:
-        """Whether rows with one key agree here, and too often for chance."""
+        """Whether rows with the same key have the same value here, more often than chance would give."""
         order = np.argsort(key.codes, kind="stable")
         keys, codes = key.codes[order], self.codes[order]
         pairs = (keys[1:] == keys[:-1]) & (keys[1:] >= 0)
@@ -91,7 +84,7 @@ class Column:
 
 
 def sample(table: Table) -> list[Column]:
-    """Rows from all over the first two million, and from all over a folder's files."""
+    """Samples rows evenly from the first two million, and from across a folder's files."""
     sources = table.sources[:: math.ceil(len(table.sources) / _MAX_FILES)]
     scanned = _SCANNED_ROWS // len(sources)
     stride = round(sum(min(source.expected_rows(), scanned) for source in sources) / _SAMPLE_ROWS) or 1
@@ -109,7 +102,7 @@ def _read(table: Table, source: Source, scanned: int, stride: int) -> list[pa.Re
     readings = ", ".join(_readings(source, source.find(name)) for name in table.columns)
 
     def query(rows: str) -> str:
-        # Hashed, since every nth row could be every first slot.
+        # Rows are chosen by hash, since every nth row could always be the first position.
         some = f"FROM (FROM {rows} LIMIT {scanned}) QUALIFY hash(row_number() OVER ()) % {stride} = 0"
         return f"SELECT {readings} FROM ({some}) WHERE NOT ({source.is_blank})"
 

@@ -42,7 +42,7 @@ def draft(log_location: str, ads_location: str | None, given: Mapping[str, str])
         if not (known := set(listed[spelling(ad_id.name)].values)) & ad_ids:
             raise Invalid(f"{ads_location} lists none of the log's ads, such as {ad_id.values[:3]}")
         ad_ids |= known
-        guesses += _catalogue(ads, guesses, ads_table)
+        guesses += _ads_file_guesses(ads, guesses, ads_table)
     request = next((c for c in log if c.is_called("(request|auction|pageview)id")), None)
     keys = features.Keys(ad_id, chosen.get("user_id"), request)
     for column in log:
@@ -87,7 +87,7 @@ def _log_roles(
     return guesses, chosen
 
 
-def _catalogue(ads: list[Column], log_roles: list[Guess], table: Table) -> list[Guess]:
+def _ads_file_guesses(ads: list[Column], log_roles: list[Guess], table: Table) -> list[Guess]:
     taken = {spelling(guess.column) for guess in log_roles}
     free = [column for column in ads if spelling(column.name) not in taken]
     guesses = []

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sightrank.features.values import words
-from sightrank.spec import FeatureType, Side
+from sightrank.features.types import Side, Words
 from sightrank_pipelines.draft.columns import MOSTLY, Column
 from sightrank_pipelines.draft.guess import Guess
 from sightrank_pipelines.draft.roles import TIME_WORDS, holds_times
@@ -33,10 +32,10 @@ class Keys(NamedTuple):
 
 
 def typed(column: Column, ad_ids: Collection[str] = ()) -> Guess:
-    """A guess with no side yet. `ad_ids` lets a list be taken for a history."""
+    """Guesses a column's type, but not its side. With `ad_ids` it can tell a history from other lists."""
     name, count = column.name, len(column.values)
 
-    def of(kind: FeatureType, reason: str, sure: bool = True) -> Guess:
+    def of(kind: str, reason: str, sure: bool = True) -> Guess:
         return Guess(name, reason, sure, type=kind)
 
     if not count:
@@ -72,7 +71,7 @@ def typed(column: Column, ad_ids: Collection[str] = ()) -> Guess:
 
 
 def _number(column: Column) -> Guess | None:
-    """None for numbers that are only names."""
+    """Guesses a number feature, or gives None for numbers that are only codes."""
     if column.is_whole and not (column.mentions(_AMOUNT_WORDS) and column.name_words[-1] != "id"):
         steps = np.diff(column.numbers)
         is_serial = column.is_unique and ((steps > 0).mean() >= MOSTLY or np.nanmax(column.numbers) > 1e9)
@@ -83,9 +82,8 @@ def _number(column: Column) -> Guess | None:
         return Guess(column.name, reason, sure=False, type="number")
     if column.not_numbers.any():
         odd = column.values[column.codes[column.not_numbers.argmax()]]
-        return Guess(
-            column.name, f"numbers, but cells such as {odd[:40]!r} are bad rows", False, type="number"
-        )
+        reason = f"numbers, but cells such as {odd[:40]!r} are bad rows"
+        return Guess(column.name, reason, sure=False, type="number")
     span = f"numbers from {np.nanmin(column.numbers):g} to {np.nanmax(column.numbers):g}"
     return Guess(column.name, span, type="number")
 
@@ -94,11 +92,11 @@ def _words_per_value(column: Column) -> float:
     """Codes such as `en-GB` split into words too, so text needs spaces, commas or a script without them."""
     if column.share_matching(r"[\s,;\u0e00-\u0eff\u3040-\u9fff]") < 0.3:
         return 1
-    return float(np.mean([len(words(value[:1_000])) for value in column.values[:_TEXTS_READ]]))
+    return float(np.mean([len(Words.split(value[:1_000])) for value in column.values[:_TEXTS_READ]]))
 
 
 def of_ad(column: Column) -> Guess:
-    """For a column of the ads file."""
+    """Guesses the use of a column of the ads file."""
     if not (guess := typed(column)).type:
         return guess
     if column.is_numeric and column.mentions("clicks|ctr|conversions|cvr|spend|revenue"):
@@ -107,12 +105,12 @@ def of_ad(column: Column) -> Guess:
     return guess._replace(side="ad")
 
 
-def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_catalogue: bool) -> Guess:
-    """For a column that only the log has."""
+def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_ads_file: bool) -> Guess:
+    """Guesses the use of a column that only the log has."""
     if not (guess := typed(column, ad_ids)).type:
         return guess
     if guess.type != "ads" and column.is_fixed_by(keys.ad):
-        if not has_catalogue:
+        if not has_ads_file:
             return guess._replace(side="ad", reason=f"{guess.reason}; fixed for each ad")
         why = 'fixed for each ad: move it to the ads file, with side "ad", or send it'
         return _sided(guess, "candidate", why, sure=False)
@@ -128,6 +126,6 @@ def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_catalogue: b
 
 
 def _sided(guess: Guess, side: Side, why: str, sure: bool = True) -> Guess:
-    """Only ads have sentences."""
+    """Gives a guess its side. Only ads can have sentences, so other text becomes words."""
     kind = "words" if guess.type == "sentence" else guess.type
     return guess._replace(side=side, type=kind, reason=f"{guess.reason}; {why}", sure=guess.sure and sure)

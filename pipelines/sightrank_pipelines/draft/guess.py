@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sightrank.spec import FeatureType, Side
+from sightrank.features.types import Side
 
 
 class Guess(NamedTuple):
@@ -13,7 +13,7 @@ class Guess(NamedTuple):
     sure: bool = True
     role: str | None = None
     side: Side | None = None
-    type: FeatureType | None = None
+    type: str | None = None
 
     @property
     def use(self) -> str:
@@ -21,6 +21,6 @@ class Guess(NamedTuple):
 
     @property
     def remark(self) -> str:
-        """One line, though a reason may quote any cell."""
+        """The reason as one printable line, since it may quote any cell."""
         reason = "".join(character if character.isprintable() else " " for character in self.reason)
         return reason if self.sure else f"CHECK: {reason}"

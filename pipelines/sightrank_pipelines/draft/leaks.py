@@ -24,14 +24,13 @@ def leak(column: Column, click: Array, ads: Column) -> Guess | None:
     if (alone := _auc_alone(column, click)) >= _SUSPECT_AUC:
         reason = f"it leaks the label: alone it has an AUC of {alone:.3f}"
         sure = alone >= _CERTAIN_AUC
-        return Guess(
-            column.name, reason + ("" if sure else "; add it if it is known before the ad is shown"), sure
-        )
+        advice = "" if sure else "; add it if it is known before the ad is shown"
+        return Guess(column.name, reason + advice, sure)
     return None
 
 
 def _is_set_only_for(column: Column, click: Array) -> bool:
-    """As a charge, a conversion or a dwell time is: non-clicks all have one value, be it blank or 0."""
+    """Whether non-clicks all have one value, such as blank or 0, as with a charge or a conversion."""
     codes = np.where(column.numbers == 0, -1, column.codes) + 1
     is_set = codes != np.bincount(codes[~click]).argmax()
     on_clicks = int((is_set & click).sum())
@@ -39,17 +38,15 @@ def _is_set_only_for(column: Column, click: Array) -> bool:
 
 
 def _names_the_clicked_ad(column: Column, click: Array, ads: Column) -> bool:
-    lists, ad_ids = (
-        [*(f"|{value}|" for value in column.values), ""],
-        [*(f"|{ad}|" for ad in ads.values), "\0"],
-    )
+    lists = [*(f"|{value}|" for value in column.values), ""]
+    ad_ids = [*(f"|{ad}|" for ad in ads.values), "\0"]
     pairs = zip(column.codes.tolist(), ads.codes.tolist(), strict=True)
     listed = np.array([ad_ids[ad] in lists[code] for code, ad in pairs])
     return bool(listed[click].mean() >= 0.9 and listed[~click].mean() <= listed[click].mean() - 0.3)
 
 
 def _auc_alone(column: Column, click: Array) -> float:
-    """The better of its order, and of each value's click rate in the other half of the rows."""
+    """The best AUC of the column alone: as a number, or by its values' click rates in the other half."""
     codes, half = column.codes + 1, np.random.default_rng(0).integers(2, size=len(click))
     shown, clicks = np.zeros((2, 2, len(column.values) + 1))
     np.add.at(shown, (half, codes), 1)

@@ -51,18 +51,12 @@ def ad_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
         return _shared_id(log, ads)
     if found := _named(log, _AD_IDS):
         return Guess(found.name, "by its name", role="ad_id")
-    keys = [
-        column
-        for column in log
-        if column.filled.mean() >= MOSTLY and 1 < len(column.values) <= len(column.codes) / 3
-    ]
+    keys = [c for c in log if c.filled.mean() >= MOSTLY and 1 < len(c.values) <= len(c.codes) / 3]
     if not keys:
         raise Invalid("no column of the log looks like an ad's ID; name it with --ad-id")
     fixed = {key: sum(other.is_fixed_by(key) for other in log if other is not key) for key in keys}
     keys.sort(key=lambda key: (-fixed[key], -len(key.values)))
-    reason = (
-        f"no name says which column is the ad, and this one fixes the most others{_others(keys, keys[0])}"
-    )
+    reason = f"no name says which is the ad, and this column fixes the most others{_others(keys, keys[0])}"
     return Guess(keys[0].name, reason, sure=False, role="ad_id")
 
 
@@ -113,9 +107,7 @@ def time(log: Sequence[Column]) -> Guess | None:
 def position(log: Sequence[Column]) -> Guess | None:
     ranks = [column for column in log if column.is_whole and len(column.values) > 1]
     if found := _named(ranks, ["(ad|slot|display)?(pos|position|rank)|slot"]):
-        return Guess(
-            found.name, "the slot that the ad got, whose effect training sets aside", role="position"
-        )
+        return Guess(found.name, "the ad's position, whose effect training sets aside", role="position")
     return None
 
 
@@ -141,9 +133,8 @@ def image(ads: Sequence[Column], folder: Path) -> Guess | None:
 
 def description(ads: Sequence[Column]) -> Guess | None:
     reason = "the text that teaches the codebook what pictures mean"
-    if found := _named(
-        [c for c in ads if c.values], ["(ad)?desc(ription)?", "(ad)?(text|copy|body)|caption"]
-    ):
+    names = ["(ad)?desc(ription)?", "(ad)?(text|copy|body)|caption"]
+    if found := _named([column for column in ads if column.values], names):
         return Guess(found.name, reason, role="description")
     if not (texts := [column for column in ads if column.share_matching(r"\S \S+ \S") > 0.5]):
         return None

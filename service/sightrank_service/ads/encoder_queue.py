@@ -1,8 +1,7 @@
 """One encoder, shared by many request threads."""
 
-import queue
-import threading
-from concurrent.futures import Future
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from sightrank.arrays import Array
@@ -21,27 +20,23 @@ class EncoderQueue:
     """Callers prepare their own content. One thread encodes whatever is waiting, and never waits for more."""
 
     def __init__(self, encoder: Encoder, capacity: int = 256, timeout_seconds: float = 30) -> None:
-        self.encoder = encoder
-        self._capacity = capacity
-        self._timeout_seconds = timeout_seconds
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._admission = threading.Lock()
-        self._closed = False
-        self._worker = threading.Thread(target=self._work, name="encoder", daemon=True)
-        self._worker.start()
+        self.encoder, self._capacity, self._timeout_seconds = encoder, capacity, timeout_seconds
+        self._jobs: deque[_Job] = deque()
+        self._thread = ThreadPoolExecutor(1, "encoder", initializer=defer_to_scoring)
 
     @property
     def depth(self) -> int:
-        return 0 if self._closed else self._jobs.qsize()
+        return len(self._jobs)
 
     def encode(self, content: bytes | str) -> Encoding:
         job = _Job(self.encoder.prepare(content), Future())
-        with self._admission:
-            if self._closed:
-                raise Unavailable("the encoder has stopped; try again")
-            if self.depth >= self._capacity:
-                raise Unavailable("the encoder's queue is full; try again")
-            self._jobs.put(job)
+        if self.depth >= self._capacity:
+            raise Unavailable("the encoder's queue is full; try again")
+        self._jobs.append(job)
+        try:
+            self._thread.submit(self._encode_waiting)
+        except RuntimeError:
+            raise Unavailable("the encoder has stopped; try again") from None
         try:
             return job.result.result(self._timeout_seconds)
         except TimeoutError:
@@ -49,32 +44,22 @@ class EncoderQueue:
             raise Unavailable("the encoder did not answer in time; try again") from None
 
     def close(self) -> None:
-        """Finishes what was accepted, and refuses the rest."""
-        with self._admission:
-            self._closed = True
-            self._jobs.put(None)
-        self._worker.join(self._timeout_seconds)
+        """Refuses new work. What was accepted is still finished."""
+        self._thread.shutdown(wait=False)
 
-    def _work(self) -> None:
-        defer_to_scoring()
-        while True:
-            jobs = [self._jobs.get()]
-            while len(jobs) < self.encoder.batch_size and not self._jobs.empty():
-                jobs.append(self._jobs.get())
-            if wanted := [job for job in jobs if job and job.result.set_running_or_notify_cancel()]:
-                self._run(wanted)
-            if jobs[-1] is None:
-                return
+    def _encode_waiting(self) -> None:
+        jobs = [self._jobs.popleft() for _ in range(min(self.depth, self.encoder.batch_size))]
+        if wanted := [job for job in jobs if job.result.set_running_or_notify_cancel()]:
+            self._run(wanted)
 
     def _run(self, jobs: list[_Job]) -> None:
+        """If a batch fails, each of its jobs is tried alone, so that one never fails the others."""
         try:
-            encodings = self.encoder.encode([job.prepared for job in jobs])
+            for job, encoding in zip(jobs, self.encoder.encode([j.prepared for j in jobs]), strict=True):
+                job.result.set_result(encoding)
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)
             else:
                 for job in jobs:
                     self._run([job])
-        else:
-            for job, encoding in zip(jobs, encodings, strict=True):
-                job.result.set_result(encoding)

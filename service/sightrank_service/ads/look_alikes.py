@@ -1,7 +1,5 @@
 """Finds ads that look like a given one, by their visual IDs."""
 
-import numpy as np
-
 from sightrank.api import LookAlike, LookAlikes
 from sightrank.errors import Conflict
 from sightrank.storage.workspace import Workspace
@@ -25,7 +23,5 @@ def look_alikes(
     for other_id, other in others.items():
         shared = sum(map(int.__eq__, own.ids, other.ids))
         if other_id != ad_id and (shared or not own.ids):
-            found.append(
-                LookAlike(other_id, list(other.ids), shared, round(float(np.dot(vector, other.vector)), 5))
-            )
+            found.append(LookAlike(other_id, list(other.ids), shared, round(float(vector @ other.vector), 5)))
     return LookAlikes(ad_id, sorted(found, key=lambda item: (-item.similarity, item.ad_id))[:limit])

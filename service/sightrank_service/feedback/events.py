@@ -3,19 +3,40 @@
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from sightrank.api import Event
 from sightrank.errors import Invalid, TooLarge
-from sightrank.features.values import token
+from sightrank.features.types import AdHistory
+from sightrank.features.vocabulary import token
 from sightrank.limits import MAX_EVENTS
 from sightrank.storage.events import Impression
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.recorder import Recorder
 from sightrank_service.feedback.recordings import RecordingReader
 
 _MILLISECONDS_FROM = 1e11
 
 
-def impressions(events: Sequence[Event]) -> list[Impression]:
+def store_events(
+    workspace: Workspace, recorder: Recorder, events: Sequence[Event], histories: Mapping[str, int]
+) -> bool:
+    """Stores a batch, and adds its clicks to the named `histories`. Returns whether any user clicked."""
+
+    def add_click(profile: dict[str, Any], ad_id: str) -> None:
+        for name, length in histories.items():
+            history = AdHistory.parse_stored(profile.get(name))
+            profile[name] = [*(history if isinstance(history, list) else []), ad_id][-length:]
+
+    if not (impressions := _parse(events)):
+        return False
+    recorder.try_flush()  # so that these events can be joined as soon as they are acknowledged
+    clickers = _clickers(workspace, events) if histories else {}
+    workspace.events.add(impressions, clickers, add_click)
+    return bool(clickers)
+
+
+def _parse(events: Sequence[Event]) -> list[Impression]:
     """Checks every event, so that a batch is stored whole or not at all."""
     if len(events) > MAX_EVENTS:
         raise TooLarge(f"a batch may have at most {MAX_EVENTS} events", "events")
@@ -44,8 +65,8 @@ def _seconds(moment: float | str, field: str) -> float:
         raise Invalid(f"{field} is neither ISO 8601 nor a number", field) from None
 
 
-def clickers(workspace: Workspace, events: Sequence[Event]) -> Mapping[tuple[str, str], str]:
-    """Who made each click: the event says so, or else the recorded request does."""
+def _clickers(workspace: Workspace, events: Sequence[Event]) -> Mapping[tuple[str, str], str]:
+    """The user of each click, from the event or else from its recorded request."""
     reader, found = RecordingReader(workspace.files), {}
     for event in events:
         if event.type == "click":

@@ -13,7 +13,7 @@ def _hour(moment: float) -> str:
 
 
 class RecordingBudget:
-    """Holds recorded requests to their limits of age and bytes, and to half of the disk's room."""
+    """Deletes the oldest segments past the limits of age and bytes, or past half of the disk's room."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._files = workspace.files

@@ -26,11 +26,11 @@ _REQUEST_ID = re.compile(r"([0-9]{14}[0-9a-f]{12})-([0-9]{1,7})")
 
 
 class Recording(msgspec.Struct, array_like=True, gc=False):
-    """The ranked ads only, in order: no other can be shown. `change` dates the catalogue that was used."""
+    """A request as it was served. It has only the ranked ads, in order, since no other can be shown."""
 
     time: float
     model: str
-    change: int
+    catalogue_version: int
     user_id: str | None
     features: dict[str, Any]
     ad_ids: list[str]
@@ -56,7 +56,7 @@ def encode_recording(recording: Recording) -> bytes:
 
 
 def _with_long_numbers_as_text(value: Any) -> Any:
-    """MessagePack's integers have 64 bits, and JSON's any number. Their text is the same token."""
+    """Turns integers that MessagePack cannot hold into text, which gives the same token."""
     if isinstance(value, dict):
         return {name: _with_long_numbers_as_text(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -65,12 +65,12 @@ def _with_long_numbers_as_text(value: Any) -> Any:
 
 
 def pack(records: Sequence[bytes]) -> bytes:
-    """Encoded recordings, as one MessagePack array."""
+    """Makes a segment's content: the header, and the encoded recordings as one MessagePack array."""
     return b"".join([_HEADER, b"\xdd", len(records).to_bytes(4), *records])
 
 
 class RecordingReader:
-    """Quick when asked in the order of the IDs."""
+    """Finds recorded requests by ID. It keeps two segments open, so sort the IDs first."""
 
     def __init__(self, files: Files) -> None:
         self._files = files

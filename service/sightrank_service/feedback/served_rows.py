@@ -1,5 +1,6 @@
 """Joins events to the recorded requests that they came from, giving rows as they were served."""
 
+import math
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,23 +11,24 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from sightrank.features.feature_map import lenient
-from sightrank.features.values import token
+from sightrank.features.types import Side
+from sightrank.features.vocabulary import token
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import model_card, model_cards
-from sightrank.spec import FeatureType, Side
 from sightrank.storage.ads import Ad
 from sightrank.storage.events import Impression
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.logs import IMAGE_HASH, POSITION
 from sightrank_service.feedback.recordings import Recording, RecordingReader
 
-_TYPES: dict[FeatureType, pa.DataType] = {
-    "number": pa.float64(),
-    "tags": pa.list_(pa.string()),
-    "ads": pa.list_(pa.string()),
-}
-_FACTS = {
+_TYPES = {"text": pa.string(), "number": pa.float64(), "list": pa.list_(pa.string())}
+# What an ad lacked is written as empty, since a null would let today's catalogue fill it in.
+_EMPTY = {"text": "", "number": math.nan, "list": []}
+_FIXED_COLUMNS = {
+    "time": pa.float64(),
+    "user_id": pa.string(),
+    "ad_id": pa.string(),
+    "label": pa.int8(),
     "request_id": pa.string(),
     "model": pa.string(),
     "served_pctr": pa.float64(),
@@ -37,8 +39,6 @@ _FACTS = {
     "new_ad": pa.bool_(),
     IMAGE_HASH: pa.string(),
 }
-# What an ad lacked is written as empty, since a null would let today's catalogue fill it in.
-_LACKED: dict[FeatureType, object] = {"number": float("nan"), "tags": []}
 _UNKNOWN = Ad("")
 
 
@@ -56,7 +56,10 @@ class _Row(NamedTuple):
 
 
 class ServedRows:
-    """Columns take the live spec's names. A fact whose name a feature has taken gains `served_` in front."""
+    """Makes log rows, with the live spec's column names.
+
+    A column such as `bid` gains `served_` in front if a feature has its name.
+    """
 
     def __init__(self, workspace: Workspace, window_seconds: float, now: float) -> None:
         self._workspace = workspace
@@ -67,40 +70,28 @@ class ServedRows:
         self._known_ads = cache(self._read_known_ads)
         live = model_card(workspace)
         self._declared = Declarations(list(self._cards.values()), live.id).features
-        data = live.spec.data
-        features = {name: _TYPES.get(feature.type, pa.string()) for name, feature in self._declared.items()}
+        data = live.schema.data
+        features = {name: _TYPES[feature.kind.cell] for name, feature in self._declared.items()}
         roles = {"time": data.time, "user_id": data.user_id, "ad_id": data.ad_id, "label": data.label}
         named = {role: name for role, name in (roles | {POSITION: data.position}).items() if name}
         taken = {*features, *named.values()}
-        self.columns = {
-            fact: f"served_{fact}" if fact in taken else fact for fact in (*roles, *_FACTS)
-        } | named
-        types = {
-            "time": pa.float64(),
-            "user_id": pa.string(),
-            "ad_id": pa.string(),
-            "label": pa.int8(),
-        } | _FACTS
-        self.schema = pa.schema(features | {self.columns[fact]: kind for fact, kind in types.items()})
+        self.columns = {name: f"served_{name}" if name in taken else name for name in _FIXED_COLUMNS} | named
+        self.schema = pa.schema(
+            features | {self.columns[role]: kind for role, kind in _FIXED_COLUMNS.items()}
+        )
 
     def join(self, impressions: Sequence[Impression], counts: Counter[str]) -> pa.RecordBatch:
-        rows = list(self._settled(impressions, counts))
+        rows = list(self._closed(impressions, counts))
         versions = self._workspace.ads.versions({row.impression.ad_id for row in rows})
-        ads = [
-            next(
-                (ad for ad in versions.get(row.impression.ad_id, ()) if ad.change <= row.recording.change),
-                _UNKNOWN,
-            )
-            for row in rows
-        ]
-        facts = [self._facts(row, ad) for row, ad in zip(rows, ads, strict=True)]
-        columns = {column: [known[fact] for known in facts] for fact, column in self.columns.items()}
+        ads = [_as_served(versions.get(row.impression.ad_id, []), row.recording) for row in rows]
+        fixed = [self._fixed_values(row, ad) for row, ad in zip(rows, ads, strict=True)]
+        columns = {column: [known[role] for known in fixed] for role, column in self.columns.items()}
         columns |= self._features("request", [row.recording.features for row in rows])
         columns |= self._features("candidate", [row.candidate_features for row in rows])
         columns |= self._features("ad", [ad.features for ad in ads])
         return pa.RecordBatch.from_pydict(columns, self.schema)
 
-    def _settled(self, impressions: Sequence[Impression], counts: Counter[str]) -> Iterator[_Row]:
+    def _closed(self, impressions: Sequence[Impression], counts: Counter[str]) -> Iterator[_Row]:
         """The impressions that are on record, and whose click window has closed."""
         for request_id, shown_together in groupby(impressions, attrgetter("request_id")):
             recording = self._reader.find(request_id)
@@ -108,36 +99,32 @@ class ServedRows:
                 if recording is None or impression.ad_id not in recording.ad_ids:
                     counts["unrecorded"] += 1
                     continue
-                time = (
-                    min(recording.time, impression.clicked or 0.0)
-                    if impression.shown is None
-                    else impression.shown
-                )
+                shown, clicked_at = impression.shown, impression.clicked
+                time = min(recording.time, clicked_at or 0.0) if shown is None else shown
                 if time + self._window > self._now:
                     counts["open"] += 1
                     continue
-                clicked = impression.clicked is not None and impression.clicked - time <= self._window
-                counts["late_clicks"] += impression.clicked is not None and not clicked
+                clicked = clicked_at is not None and clicked_at - time <= self._window
+                counts["late_clicks"] += clicked_at is not None and not clicked
                 # An ad that was ranked once for each of several bids was shown for its best.
                 yield _Row(impression, recording, recording.ad_ids.index(impression.ad_id), time, clicked)
 
     def _features(self, side: Side, records: list[dict[str, Any]]) -> dict[str, Any]:
-        """Many rows share one request or one ad, which is converted once."""
+        """One side's feature columns. Many rows share a request or an ad, so each is converted once."""
         distinct = {id(record): record for record in records}
         place_of = {key: place for place, key in enumerate(distinct)}
         places, columns = pa.array([place_of[id(record)] for record in records], pa.int64()), {}
         for name, feature in self._declared.items():
             if feature.side != side:
                 continue
-            missing = _LACKED.get(feature.type, "") if side == "ad" else None
-            values = (lenient(feature.type, record.get(name)) for record in distinct.values())
+            missing = _EMPTY[feature.kind.cell] if side == "ad" else None
+            values = (feature.kind.parse_stored(record.get(name)) for record in distinct.values())
             kind = self.schema.field(name).type
-            columns[name] = pa.array([missing if value is None else value for value in values], kind).take(
-                places
-            )
+            filled = [missing if value is None else value for value in values]
+            columns[name] = pa.array(filled, kind).take(places)
         return columns
 
-    def _facts(self, row: _Row, ad: Ad) -> dict[str, Any]:
+    def _fixed_values(self, row: _Row, ad: Ad) -> dict[str, Any]:
         impression, recording, rank, time, clicked = row
         return {
             "time": time,
@@ -158,5 +145,9 @@ class ServedRows:
     def _read_known_ads(self, model_id: str) -> dict[str, int]:
         if not (card := self._cards.get(model_id)):
             return {}
-        column = card.spec.data.ad_id
-        return card.vocabularies(self._workspace.bundles.open(model_id), [column])[column].rows
+        column = card.schema.data.ad_id
+        return card.vocabularies(self._workspace.bundles.open(model_id), column)[column].rows
+
+
+def _as_served(versions: list[Ad], recording: Recording) -> Ad:
+    return next((ad for ad in versions if ad.change <= recording.catalogue_version), _UNKNOWN)

@@ -1,10 +1,11 @@
-"""Who may do what. All of it is decided from the headers, before a body is read."""
+"""Who may do what. It is all decided from the headers, before a body is read."""
 
 import asyncio
 import time
 
 from sightrank.errors import Forbidden, RateLimited, Unauthorized
-from sightrank.storage.keys import Key, Scope, key_hash
+from sightrank.storage.encodings import content_hash
+from sightrank.storage.keys import Key, Scope
 from sightrank_service.runtime.change_feed import ChangeFeed
 
 _FRESH_KEY_SECONDS = 0.5
@@ -19,14 +20,16 @@ class Access:
 
     def known_key(self, authorization: bytes) -> Key | None:
         scheme, _, secret = authorization.partition(b" ")
-        return self._feed.config.keys.get(key_hash(secret.strip())) if scheme.lower() == b"bearer" else None
+        return (
+            self._feed.config.keys.get(content_hash(secret.strip())) if scheme.lower() == b"bearer" else None
+        )
 
     async def fresh_key(self, authorization: bytes) -> Key | None:
-        """A key may have been made a moment ago, so an unknown one waits for a look at the database."""
+        """Waits for one sync with the database, since an unknown key may have been made a moment ago."""
         asked = time.monotonic()
-        if b" sr_" in authorization and self._feed.database_answers:
+        if b" sr_" in authorization and self._feed.database_answers():
             self._feed.wake.set()
-            while not self._feed.synced_since(asked) and time.monotonic() < asked + _FRESH_KEY_SECONDS:
+            while self._feed.synced_at < asked and time.monotonic() < asked + _FRESH_KEY_SECONDS:
                 await asyncio.sleep(0.005)
         return self.known_key(authorization)
 

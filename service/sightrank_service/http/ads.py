@@ -13,6 +13,7 @@ from sightrank.api import AdRecord, Deleted, LookAlikes
 from sightrank.encoders import pictures
 from sightrank.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from sightrank.limits import MAX_FEATURES_BYTES, MAX_PICTURE_BYTES
+from sightrank.storage.ads import Ad
 from sightrank_service.ads.look_alikes import look_alikes
 from sightrank_service.ads.uploads import ad_record, shown_codebook
 from sightrank_service.http.handling import advertiser_of, path_id, reply, service_of
@@ -28,12 +29,13 @@ _features = msgspec.json.Decoder(dict[str, Any])
 @router.put("/{ad_id}", openapi_extra=described(AdRecord, (400, 409, 413, 415, 429)) | UPLOAD_FORM)
 async def put_ad(request: Request, ad_id: AdId) -> Response:
     """Replaces an ad, and gives its picture's visual IDs. Needs scope `upload`."""
-    ad_id, slots = path_id(ad_id, "ad_id"), request.app.state.upload_slots
-    if slots.locked():
+    ad_id, in_progress = path_id(ad_id, "ad_id"), request.app.state.uploads_in_progress
+    if in_progress.locked():
         raise Unavailable("too many uploads are in progress")
-    async with slots:
+    async with in_progress:
         picture, features = await _read_form(request)
-        return reply(await service_of(request).uploads.put(ad_id, picture, features, advertiser_of(request)))
+        ad = Ad(ad_id, features)
+        return reply(await service_of(request).uploads.put(ad, picture, advertiser_of(request)))
 
 
 @router.get("/{ad_id}", openapi_extra=described(AdRecord, (404,)))
@@ -82,7 +84,7 @@ async def thumbnail(request: Request, ad_id: AdId) -> Response:
 
 
 async def _read_form(request: Request) -> tuple[bytes | None, dict[str, Any]]:
-    """A body that is not a whole form is refused: taking it for an empty one would blank the ad."""
+    """Refuses a body that is not a whole form, since taking it for an empty one would blank the ad."""
     kind = request.headers.get("content-type", "").lower()
     try:
         async with asyncio.timeout(BODY_SECONDS):

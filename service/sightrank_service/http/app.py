@@ -1,7 +1,9 @@
 """Assembles one worker's application."""
 
 import asyncio
+import gc
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -41,6 +43,11 @@ def create_app() -> Gateway:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         _drop_readiness_on_sigterm(service)
         service.start()
+        # Garbage collections that walk the loaded modules, and long turns for other threads, raise the p99.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20_000)
+        sys.setswitchinterval(0.0002)
         yield
         service.stop()
 
@@ -57,7 +64,7 @@ def create_app() -> Gateway:
         exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _explain),
     )
     app.state.service, app.state.bodies = service, BodyReader()
-    app.state.upload_slots = asyncio.Semaphore(MAX_CONCURRENT_UPLOADS)
+    app.state.uploads_in_progress = asyncio.Semaphore(MAX_CONCURRENT_UPLOADS)
     for routes in (ads, feedback, probes):
         app.include_router(routes.router)
     app.add_api_route("/v1/score", _only_post, methods=["POST"], include_in_schema=False)
@@ -83,9 +90,8 @@ async def _explain(_: Request, error: Any) -> Response:
         field = str(error.errors()[0]["loc"][-1])
         error = Invalid(f"{field}: {error.errors()[0]['msg']}", field)
     answer = problem(error)
-    return Response(
-        answer.body, answer.status, {name.decode(): value.decode() for name, value in answer.headers}
-    )
+    headers = {name.decode(): value.decode() for name, value in answer.headers}
+    return Response(answer.body, answer.status, headers)
 
 
 def _drop_readiness_on_sigterm(service: Service) -> None:

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Request, Response
 
 from sightrank import api
 from sightrank.errors import Conflict, NotFound
-from sightrank.features.values import token
+from sightrank.features.vocabulary import token
 from sightrank.limits import MAX_FEATURES_BYTES
 from sightrank.registry.model_card import ModelCard
-from sightrank_service.feedback.events import clickers, impressions
 from sightrank_service.http.handling import json_body, path_id, reply, service_of
 from sightrank_service.http.openapi import UserId, described
+from sightrank_service.scoring.router import NO_LIVE_MODEL
 
 router = APIRouter(prefix="/v1")
 
@@ -20,20 +20,7 @@ router = APIRouter(prefix="/v1")
 async def post_events(request: Request) -> Response:
     """Takes impressions and clicks, in any order and with any repeats. Needs scope `score`."""
     service, events = service_of(request), (await json_body(request, api.EventBatch)).events
-    histories = service.feed.config.declarations.histories if service.profiles.in_use else {}
-
-    def store() -> None:
-        if checked := impressions(events):
-            service.recorder.flush_unless_stuck()  # so that these can be joined once they are acknowledged
-            users = clickers(service.workspace, events) if histories else {}
-            service.workspace.events.add(checked, users, histories)
-            if users:
-                service.feed.sync()
-
-    await service.in_stores(store)
-    clicks = sum(event.type == "click" for event in events)
-    service.instruments.events.add(clicks, "click")
-    service.instruments.events.add(len(events) - clicks, "impression")
+    await service.add_events(events)
     return reply(api.Accepted(len(events)))
 
 
@@ -72,7 +59,7 @@ async def get_models(request: Request) -> Response:
     config = service_of(request).feed.config
     deployed = config.deployment
     if not (live := config.cards.get(deployed.live or "")):
-        raise Conflict("no model is live yet; run `sightrank train`")
+        raise Conflict(NO_LIVE_MODEL)
     canary, share = config.cards.get(deployed.canary or ""), deployed.canary_share
     return reply(api.Models(_info(live, 1 - share), _info(canary, share) if canary else None))
 
@@ -82,8 +69,7 @@ def _user(escaped: str) -> str:
 
 
 def _info(card: ModelCard, share: float) -> api.ModelInfo:
-    features = {
-        name: api.FeatureInfo(feature.side, feature.type) for name, feature in card.spec.features.items()
-    }
-    kind, metrics = card.spec.model.kind, card.details.metrics
-    return api.ModelInfo(card.id, kind, card.created, share, card.encoders.codebook, features, metrics)
+    features = {name: api.FeatureInfo(each.side, each.type) for name, each in card.schema.features.items()}
+
+    codebook, metrics = card.encoders.codebook, card.details.metrics
+    return api.ModelInfo(card.id, card.kind, card.created, share, codebook, features, metrics)

@@ -1,38 +1,36 @@
 """The ASGI entry: checks keys, answers `POST /v1/score` itself, and hands the rest to FastAPI."""
 
+from functools import partial
 from time import perf_counter
 
+import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sightrank.api import ScoreRequest
 from sightrank.errors import NotFound, SightrankError
 from sightrank.limits import MAX_FEATURES_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
 from sightrank.storage import keys
 from sightrank_service.http.access import Access, permit
-from sightrank_service.http.wire import BodyReader, problem, too_large
-from sightrank_service.scoring.engine import Scoring
+from sightrank_service.http.wire import Answer, BodyReader, decode, problem, too_large
+from sightrank_service.scoring.engine import Codec
 from sightrank_service.service import Service
 
 MAX_UPLOAD_BYTES = MAX_PICTURE_BYTES + 2 * MAX_FEATURES_BYTES
 
-_SCOPES: dict[str, keys.Scope] = {
-    "score": "score",
-    "events": "score",
-    "users": "score",
-    "models": "score",
-    "ads": "upload",
-}
+_JSON = Codec(partial(decode, msgspec.json.Decoder(ScoreRequest)), msgspec.json.Encoder().encode)
+_SCOPES: dict[str, keys.Scope] = dict.fromkeys(("score", "events", "users", "models"), "score")
+_SCOPES["ads"] = "upload"
 
 
 class Gateway:
-    """FastAPI's router and validation would cost more than scoring a small request does."""
+    """Scoring bypasses FastAPI, whose router and validation cost more than scoring a small request does."""
 
     def __init__(self, service: Service, app: ASGIApp, bodies: BodyReader) -> None:
         self._service = service
         self._app = app
         self._bodies = bodies
         self._access = Access(service.feed, service.settings.uploads_per_second)
-        self._scoring = Scoring(service)
-        self._instruments = service.instruments
+        self._engine, self._metrics = service.engine, service.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -45,17 +43,17 @@ class Gateway:
                 await self._admit(scope, "score")
                 message = await receive()
                 body = message.get("body", b"")
-                answer = await self._scoring.answer(
-                    await self._bodies.rest(body, receive) if message.get("more_body") else body
-                )
+                if message.get("more_body"):
+                    body = await self._bodies.rest(body, receive)
+                answer = Answer(200, await self._engine.submit(body, len(body), _JSON))
             except SightrankError as error:
                 answer = problem(error)
             await answer.send(send)
             status = answer.status
         else:
             route, status = await self._delegate(scope, receive, send)
-        self._instruments.requests.add(1, route, str(status))
-        self._instruments.latency.add(perf_counter() - started, route)
+        self._metrics.requests(route, status).inc()
+        self._metrics.latency(route).observe(perf_counter() - started)
 
     async def _admit(self, scope: Scope, resource: str) -> keys.Key:
         headers = dict(scope["headers"])
@@ -63,12 +61,9 @@ class Gateway:
         known = self._access.known_key(authorization) or await self._access.fresh_key(authorization)
         key = permit(known, _SCOPES.get(resource))
         is_upload = resource == "ads" and scope["method"] == "PUT"
-        if (is_upload and not self._service.takes_uploads) or (
-            resource == "score" and not self._service.scores
-        ):
-            raise NotFound(
-                f"this server runs with --role {self._service.settings.role}, which has no such route"
-            )
+        service = self._service
+        if (is_upload and not service.takes_uploads) or (resource == "score" and not service.scores):
+            raise NotFound(f"this server runs with --role {service.settings.role}, which has no such route")
         limit = MAX_UPLOAD_BYTES if is_upload else MAX_JSON_BYTES
         if int(headers.get(b"content-length", 0)) > limit:
             raise too_large(limit)
@@ -77,8 +72,8 @@ class Gateway:
         return key
 
     async def _delegate(self, scope: Scope, receive: Receive, send: Send) -> tuple[str, int]:
-        """Returns the route's pattern, never its path: metrics must hold no IDs."""
-        # Routed as it was sent, an ID may hold an escaped slash.
+        """Hands a request to FastAPI. Returns its route's pattern, since metrics must hold no IDs."""
+        # The path is routed undecoded, so that an ID may hold an escaped slash.
         scope["path"] = scope["raw_path"].decode("ascii")
         if scope["path"].startswith("/v1/"):
             resource = scope["path"].split("/")[2]

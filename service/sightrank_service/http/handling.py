@@ -31,9 +31,7 @@ def path_id(escaped: str, field: str) -> str:
     except UnicodeDecodeError:
         raise Invalid(f"{field} is not UTF-8", field) from None
     if len(value) > MAX_ID_LENGTH or "\0" in value or value != value.strip():
-        raise Invalid(
-            f"{field} may have {MAX_ID_LENGTH} characters, no NUL, and no space at either end", field
-        )
+        raise Invalid(f"{field} may have {MAX_ID_LENGTH} characters, no NUL, and no space at an end", field)
     return value
 
 

@@ -9,30 +9,21 @@ from fastapi import FastAPI, Path
 from sightrank import api
 from sightrank.limits import MAX_CANDIDATES, MAX_EVENTS
 
-AdId = Annotated[str, Path(description="Any text of up to 256 characters, percent-encoded", examples=["a1"])]
-UserId = Annotated[
-    str, Path(description="Any text of up to 256 characters, percent-encoded", examples=["u42"])
-]
+_ANY_ID = "Any text of up to 256 characters, percent-encoded"
+AdId = Annotated[str, Path(description=_ANY_ID, examples=["a1"])]
+UserId = Annotated[str, Path(description=_ANY_ID, examples=["u42"])]
 
 PICTURE = {"image/jpeg": {"schema": {"type": "string", "format": "binary"}, "example": "(JPEG bytes)"}}
 METRICS = {"text/plain": {"schema": {"type": "string"}, "example": "sightrank_ready_workers 1.0\n"}}
-UPLOAD_FORM = {
-    "requestBody": {
-        "content": {
-            "multipart/form-data": {
-                "schema": {
-                    "type": "object",
-                    "additionalProperties": False,
-                    "properties": {
-                        "image": {"type": "string", "format": "binary"},
-                        "features": {"type": "string", "description": "A JSON object of ad features"},
-                    },
-                },
-                "example": {"features": '{"genres": ["Drama"]}'},
-            }
-        }
-    }
+_FORM_PARTS = {
+    "image": {"type": "string", "format": "binary"},
+    "features": {"type": "string", "description": "A JSON object of ad features"},
 }
+_FORM = {
+    "schema": {"type": "object", "additionalProperties": False, "properties": _FORM_PARTS},
+    "example": {"features": '{"genres": ["Drama"]}'},
+}
+UPLOAD_FORM = {"requestBody": {"content": {"multipart/form-data": _FORM}}}
 
 _REFERENCE = "#/components/schemas/{name}"
 _MODEL, _CODEBOOK = "model-20270102-093000-5f2a", "codebook-20270102-092700-c41e"
@@ -108,12 +99,8 @@ Content = type | dict[str, Any]
 def _content(kind: Content) -> dict[str, Any]:
     if isinstance(kind, dict):
         return kind
-    return {
-        "application/json": {
-            "schema": {"$ref": _REFERENCE.format(name=kind.__name__)},
-            "example": _EXAMPLES[kind],
-        }
-    }
+    schema = {"$ref": _REFERENCE.format(name=kind.__name__)}
+    return {"application/json": {"schema": schema, "example": _EXAMPLES[kind]}}
 
 
 def _responses(kind: Content, *statuses: int) -> dict[str, Any]:
@@ -126,10 +113,7 @@ def open_route(kind: Content, *statuses: int) -> dict[str, Any]:
 
 def described(response: Content, errors: Sequence[int] = (), body: type | None = None) -> dict[str, Any]:
     problems = _responses(api.Problem, *sorted({401, 403, 422, 503, *errors}))
-    operation: dict[str, Any] = {
-        "security": [{"key": []}],
-        "x-responses": _responses(response, 200) | problems,
-    }
+    operation = {"security": [{"key": []}], "x-responses": _responses(response, 200) | problems}
     return operation | ({"requestBody": {"required": True, "content": _content(body)}} if body else {})
 
 
@@ -149,8 +133,6 @@ def complete_schema(app: FastAPI) -> None:
     _, types = msgspec.json.schema_components(_EXAMPLES, ref_template=_REFERENCE)
     types["ScoreRequest"]["properties"]["candidates"]["maxItems"] = MAX_CANDIDATES
     types["EventBatch"]["properties"]["events"]["maxItems"] = MAX_EVENTS
-    schema["components"] = {
-        "schemas": types,
-        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-    }
+    bearer = {"type": "http", "scheme": "bearer"}
+    schema["components"] = {"schemas": types, "securitySchemes": {"key": bearer}}
     app.openapi = lambda: schema  # type: ignore[method-assign]

@@ -11,7 +11,7 @@ router = APIRouter(tags=["Operations"])
 
 def _readiness(request: Request) -> Readiness:
     service = service_of(request)
-    live = service.router.serving.live
+    live = service.engine.router.serving.live
     return Readiness(service.ready, live.model.id if live else None, service.uploads.encoders.device)
 
 
@@ -31,4 +31,4 @@ async def readyz(request: Request) -> Response:
 @router.get("/metrics", response_class=Response, openapi_extra=open_route(METRICS, 200))
 async def metrics(request: Request) -> Response:
     """Prometheus metrics, summed over this server's workers."""
-    return Response(service_of(request).registry.render(), media_type="text/plain; version=0.0.4")
+    return Response(service_of(request).metrics.render(), media_type="text/plain; version=0.0.4")

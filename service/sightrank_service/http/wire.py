@@ -46,7 +46,7 @@ def too_large(limit: int) -> TooLarge:
 
 
 class BodyReader:
-    """Bounds each body, and the sum of those that are still arriving."""
+    """Reads bodies, with a limit on each one and on the sum of those that are still arriving."""
 
     def __init__(self) -> None:
         self._in_flight = 0
@@ -84,9 +84,6 @@ def decode(decoder: "msgspec.json.Decoder[T]", body: bytes, field: str | None = 
         raise Invalid(f"{where}: {message}" if where else message, where or None) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         at = re.search(r"\(byte (\d+)\)", str(error))
-        near = (
-            f", near {body[max(int(at[1]) - 24, 0) : int(at[1]) + 8].decode(errors='replace')!r}"
-            if at
-            else ""
-        )
+        nearby = at and body[max(int(at[1]) - 24, 0) : int(at[1]) + 8].decode(errors="replace")
+        near = f", near {nearby!r}" if at else ""
         raise Unreadable(f"{field or 'the body'} is not valid JSON: {error}{near}", field) from None

@@ -1,22 +1,20 @@
-"""Follows the database's change counter, so that requests are answered from memory alone."""
+"""Follows the database's change counter, so that requests can be answered from memory alone."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event, RLock
+from typing import NamedTuple
 
 import structlog
 
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import ModelCard, model_cards
-from sightrank.storage.database import Head
+from sightrank.storage.database import Head, Topic
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.keys import Key
 from sightrank.storage.outcomes import Outcome
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.profiles import Profiles
-from sightrank_service.runtime.pacing import Pacer
-from sightrank_service.scoring.scorer import Scorer
 
 _POLL_SECONDS = 0.25
 _REST_SECONDS = 0.01
@@ -27,7 +25,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class ServingConfig:
-    """Everything but ads and profiles. It is replaced whole, never changed."""
+    """All that a worker keeps of the database but ads and profiles. It is replaced whole, never changed."""
 
     keys: dict[str, Key]
     deployment: Deployment
@@ -52,35 +50,30 @@ class ServingConfig:
         )
 
 
+class Changes(NamedTuple):
+    """The changes in `(after, until]`. `topics` is None if a restored backup has replaced the history."""
+
+    after: int
+    until: int
+    topics: set[Topic] | None
+
+
 class ChangeFeed:
-    def __init__(
-        self, workspace: Workspace, profiles: Profiles, pacer: Pacer, on_config: Callable[[], None]
-    ) -> None:
+    """`subscribers` are called under `lock` with each run of changes, before `head` moves past it."""
+
+    def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._profiles = profiles
-        self._pacer = pacer
-        self._on_config = on_config
-        self.lock = RLock()
-        self.wake = Event()
-        self.scorers: list[Scorer] = []
+        self.subscribers: list[Callable[[Changes], None]] = []
+        self.lock, self.wake, self.config_changed = RLock(), Event(), Event()
         self.restores = 0
         self.head: Head = workspace.database.since(None)[0]
         self.config = ServingConfig.read(workspace, {})
-        profiles.reset()
-        self._synced = self._answered = time.monotonic()
+        self.synced_at = self.alive_at = time.monotonic()
+        """Every change before `synced_at` has been applied. A slow subscriber should move `alive_at` on."""
         self._failing = False
 
-    @property
-    def lag_seconds(self) -> float:
-        """How old a change can be that this process has not seen."""
-        return time.monotonic() - self._synced
-
-    def synced_since(self, moment: float) -> bool:
-        return self._synced >= moment
-
-    @property
     def database_answers(self) -> bool:
-        return not self._failing and time.monotonic() - self._answered < _HUNG_AFTER_SECONDS
+        return not self._failing and time.monotonic() - self.alive_at < _HUNG_AFTER_SECONDS
 
     def follow(self, stop: Event) -> None:
         while not stop.wait(_REST_SECONDS):
@@ -89,7 +82,7 @@ class ChangeFeed:
             self.sync()
 
     def sync(self) -> None:
-        """Applies every committed change. A failure leaves what is in memory serving, and is tried again."""
+        """Applies every committed change. If that fails, the worker serves what it has in memory."""
         with self.lock:
             try:
                 self._sync()
@@ -101,27 +94,16 @@ class ChangeFeed:
     def _sync(self) -> None:
         started = time.monotonic()
         head, topics = self._workspace.database.since(self.head)
-        self._answered = time.monotonic()
-        if topics is None or "setup" in topics:
+        self.alive_at = time.monotonic()
+        if config_changed := topics is None or "setup" in topics:
             self.config = ServingConfig.read(self._workspace, self.config.cards)
-        if topics is None:
-            log.warning("the database's history has changed, as after a restore; reloading the catalogue")
-            self._profiles.reset()
-        elif "users" in topics:
-            self._profiles.notice(after=self.head.change)
-        for scorer in self.scorers:
-            if topics and "ads" in topics:
-                scorer.catch_up(head.change, self.pause, self._pacer.step)
-            scorer.change = head.change
+        for subscriber in self.subscribers:
+            subscriber(Changes(self.head.change, head.change, topics))
         if self._failing:
             log.info("following the database again")
-        self.head, self._synced, self._failing = head, started, False
+        self.head, self.synced_at, self._failing = head, started, False
         if topics is None:
-            self.restores += 1  # after the head, or a reload could start from one that is gone
-        if topics is None or "setup" in topics:
-            self._on_config()
-
-    def pause(self) -> None:
-        """Between steps of work under `lock`, so that a long catch-up is not taken for a hung database."""
-        self._answered = time.monotonic()
-        self._pacer.pause()
+            log.warning("the database's history has changed, as after a restore; reloading the catalogue")
+            self.restores += 1  # only now, or a reload could start from a head that no longer exists
+        if config_changed:
+            self.config_changed.set()

@@ -1,138 +1,93 @@
-"""Prometheus metrics that cost a fraction of a microsecond, and add up across workers.
+"""The service's Prometheus metrics. docs/operations.md explains them to SREs."""
 
-Each worker counts in plain lists, and leaves a snapshot in a shared folder twice a second; a scrape sums
-them. prometheus-client's own multiprocess mode takes a lock and writes a file for each observation,
-and drops the gauges of labels that have gone, such as a retired model.
-"""
-
+import math
 import os
-import time
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from functools import cache, partial
 from pathlib import Path
-from threading import Lock
 from typing import Literal
 
-import msgspec
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+import prometheus_client as prometheus
+from prometheus_client import multiprocess
 
-Labels = tuple[str, ...]
-Snapshot = dict[str, list[tuple[Labels, list[float]]]]
+Reading = float | Mapping[tuple[str, ...], float]
 
-_DEAD_AFTER_SECONDS = 5
+_SECONDS = (25e-6, 5e-5, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_CANDIDATES = (1, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000)
+_RATES = (1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)
 
-
-class Counter:
-    def __init__(self, name: str, help: str, labels: Labels = ()) -> None:
-        self.name, self.help, self.labels = f"sightrank_{name}", help, labels
-        self.series: dict[Labels, list[float]] = defaultdict(self._zeros)
-        if not labels:
-            self.series[()] = self._zeros()
-
-    def _zeros(self) -> list[float]:
-        return [0.0]
-
-    def add(self, amount: float, *labels: str) -> None:
-        self.series[labels][0] += amount
-
-    def snapshot(self) -> list[tuple[Labels, list[float]]]:
-        return list(self.series.items())
-
-    def family(self, series: Mapping[Labels, list[list[float]]]) -> Metric:
-        family = CounterMetricFamily(self.name, self.help, labels=self.labels)
-        for labels, workers in series.items():
-            family.add_metric(labels, sum(value for (value,) in workers))
-        return family
+prometheus.disable_created_metrics()
 
 
-class Histogram(Counter):
-    def __init__(self, name: str, help: str, bounds: Sequence[float], labels: Labels = ()) -> None:
-        self._bounds = bounds
-        super().__init__(name, help, labels)
+class ServiceMetrics:
+    """A metric with labels is a cached function of them, since `labels()` costs more than an observation."""
 
-    def _zeros(self) -> list[float]:
-        """A count for each bucket and for infinity, and then the sum."""
-        return [0.0] * (len(self._bounds) + 2)
+    def __init__(self) -> None:
+        self.shared_folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        self._registry = prometheus.CollectorRegistry()
+        self._refreshers: list[Callable[[], None]] = []
+        self._when_gone: dict[str, float] = {}
+        counter = partial(prometheus.Counter, namespace="sightrank", registry=self._registry)
+        histogram = partial(prometheus.Histogram, namespace="sightrank", registry=self._registry)
 
-    def add(self, amount: float, *labels: str) -> None:
-        cells = self.series[labels]
-        cells[bisect_left(self._bounds, amount)] += 1
-        cells[-1] += amount
+        self.requests = cache(counter("requests", "Requests answered", ["route", "status"]).labels)
+        latency = histogram("request_seconds", "From headers to the answer", ["route"], buckets=_SECONDS)
+        stages = histogram("stage_seconds", "One request's share of a stage", ["stage"], buckets=_SECONDS)
+        pctr = histogram("pctr", "The pCTR of one ranked ad from each request", ["model"], buckets=_RATES)
+        self.latency, self.stages, self.pctr = (cache(each.labels) for each in (latency, stages, pctr))
+        self.candidates = histogram("candidates", "Candidates in a scoring request", buckets=_CANDIDATES)
+        self.unknown_ads = counter("unknown_ads", "Candidates that were not in the catalogue")
+        self.shed = counter("shed_requests", "Requests refused because the worker was overloaded")
+        self.encodings = cache(counter("encoding_lookups", "Where encodings came from", ["source"]).labels)
+        self.profiles = cache(counter("profile_lookups", "Lookups of stored profiles", ["result"]).labels)
+        self.events = cache(counter("events", "Events accepted", ["type"]).labels)
+        self.unrecorded = counter("unrecorded_requests", "Scored requests whose record could not be stored")
 
-    def family(self, series: Mapping[Labels, list[list[float]]]) -> Metric:
-        family = HistogramMetricFamily(self.name, self.help, labels=self.labels)
-        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
-        for labels, workers in series.items():
-            *counts, total = map(sum, zip(*workers, strict=True))
-            family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
-        return family
-
-
-class Gauge(Counter):
-    """Read when a snapshot is taken. Workers' values are summed, or the largest is kept."""
-
-    def __init__(
-        self,
-        name: str,
-        help: str,
-        read: Callable[[], Mapping[Labels, float]],
-        labels: Labels = (),
-        across_workers: Literal["sum", "max"] = "max",
+    def gauge(
+        self, name: str, help: str, read: Callable[[], Reading], *labels: str, summed: bool = False
     ) -> None:
-        super().__init__(name, help, labels)
-        self._read = read
-        self._summed = across_workers == "sum"
+        """Adds a gauge that `refresh` reads. Across workers it is the largest value, unless `summed`."""
+        name, seen = f"sightrank_{name}", set[tuple[str, ...]]()
+        mode: Literal["livesum", "livemax"] = "livesum" if summed else "livemax"
+        gauge = prometheus.Gauge(name, help, labels, registry=self._registry, multiprocess_mode=mode)
+        if labels:
+            # Workers cannot remove a series, so one that has gone gets a value that `collect` hides.
+            self._when_gone[name] = 0 if summed else -math.inf
 
-    def snapshot(self) -> list[tuple[Labels, list[float]]]:
-        return [(labels, [float(value)]) for labels, value in self._read().items()]
+        def refresh() -> None:
+            if not isinstance(reading := read(), Mapping):
+                gauge.set(reading)
+                return
+            seen.update(reading)
+            for series in list(seen):
+                gauge.labels(*series).set(reading.get(series, self._when_gone[name]))
 
-    def family(self, series: Mapping[Labels, list[list[float]]]) -> Metric:
-        family = GaugeMetricFamily(self.name, self.help, labels=self.labels)
-        for labels, workers in series.items():
-            values = [value for (value,) in workers]
-            family.add_metric(labels, sum(values) if self._summed else max(values))
-        return family
+        self._refreshers.append(refresh)
 
+    def refresh(self) -> None:
+        for refresh in self._refreshers:
+            refresh()
 
-class Registry:
-    def __init__(self, metrics: Sequence[Counter], folder: Path | None) -> None:
-        self._metrics = metrics
-        self._folder = folder
-        self._sharing = Lock()
-
-    def _snapshot(self) -> Snapshot:
-        return {metric.name: metric.snapshot() for metric in self._metrics}
-
-    def share(self) -> None:
-        if self._folder:
-            scratch = self._folder / f"{os.getpid()}.partial"
-            with self._sharing:
-                scratch.write_bytes(msgspec.msgpack.encode(self._snapshot()))
-                scratch.replace(scratch.with_suffix(".worker"))
-
-    def _snapshots(self) -> Iterator[tuple[Snapshot, bool]]:
-        """With several workers even this one's is read from its file, so no counter ever seems to fall."""
-        if self._folder is None:
-            yield self._snapshot(), True
-            return
-        with suppress(OSError):  # on a full disk, the last snapshots are better than none
-            self.share()
-        for path in self._folder.glob("*.worker"):
-            alive = time.time() - path.stat().st_mtime < _DEAD_AFTER_SECONDS
-            yield msgspec.msgpack.decode(path.read_bytes(), type=Snapshot), alive
-
-    def collect(self) -> Iterator[Metric]:
-        snapshots = list(self._snapshots())
-        for metric in self._metrics:
-            series = defaultdict(list)
-            for snapshot, alive in snapshots:
-                for labels, cells in snapshot[metric.name] if alive or not isinstance(metric, Gauge) else ():
-                    series[labels].append(cells)
-            yield metric.family(series)
+    def collect(self) -> Iterator[prometheus.Metric]:
+        self.refresh()
+        families = self._registry.collect()
+        if self.shared_folder:
+            _forget_dead_workers(Path(self.shared_folder))
+            families = multiprocess.MultiProcessCollector(None).collect()
+        for family in families:
+            family.samples = [s for s in family.samples if s.value != self._when_gone.get(family.name)]
+            yield family
 
     def render(self) -> bytes:
-        return generate_latest(self)
+        return prometheus.generate_latest(self)
+
+
+def _forget_dead_workers(folder: Path) -> None:
+    """uvicorn replaces a dead worker without telling anyone, and its gauges would count for ever."""
+    for path in folder.glob("gauge_livesum_*.db"):
+        try:
+            os.kill(pid := int(path.stem.rpartition("_")[2]), 0)
+        except ProcessLookupError:
+            with suppress(FileNotFoundError):  # another worker was quicker
+                multiprocess.mark_process_dead(pid)

@@ -7,13 +7,13 @@ import time
 
 
 def defer_to_scoring() -> None:
-    """Lowers this thread's claim on the CPU. Only Linux gives threads priorities of their own."""
+    """Lowers this thread's CPU priority. Only Linux gives threads priorities of their own."""
     if sys.platform == "linux":
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
 
 
 class Pacer:
-    """Called between small steps of work, it sleeps in proportion to them while requests are arriving."""
+    """Background work calls `pause` between small steps. It sleeps only while requests are arriving."""
 
     def __init__(self) -> None:
         self.last_request = float("-inf")

@@ -3,11 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import Context
-from functools import partial
-from queue import SimpleQueue
-from threading import Thread
+from concurrent.futures import ThreadPoolExecutor
+from threading import Semaphore
 from typing import Any, TypeVar
 
 from sightrank.errors import Unavailable
@@ -19,45 +16,35 @@ _CHECK_SECONDS = 0.25
 
 
 class ThreadPool:
-    """Unlike the standard executor's, these threads never hold up an exit by hanging on a dead store."""
-
     def __init__(
         self, name: str, threads: int, max_waiting: int, healthy: Callable[[], bool] = lambda: True
     ) -> None:
-        self._name = name
-        self._max_waiting = max_waiting
-        self._healthy = healthy
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-        for _ in range(threads):
-            Thread(target=self._work, name=name, daemon=True).start()
-
-    def _work(self) -> None:
-        while True:
-            future, job = self._jobs.get()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(job())
-                except Exception as error:
-                    future.set_exception(error)
-            del future, job
+        self._name, self._healthy = name, healthy
+        self._executor, self._room = ThreadPoolExecutor(threads, name), Semaphore(max_waiting)
 
     async def run(self, job: Callable[[], T], timeout_seconds: float) -> T:
+        """Once this gives up, a job that has not started is skipped, and one that has cannot commit."""
         if not self._healthy():
             raise Unavailable("the database is not answering")
-        if self._jobs.qsize() >= self._max_waiting:
+        if not self._room.acquire(blocking=False):
             raise Unavailable(f"too much {self._name} work is waiting")
-        future: Future[T] = Future()
-        waited, deadline = asyncio.wrap_future(future), time.monotonic() + timeout_seconds
-        context = Context()
-        context.run(abandoned.set, waited.cancelled)
-        self._jobs.put((future, partial(context.run, job)))
+        given_up, deadline = False, time.monotonic() + timeout_seconds
+
+        def work() -> Any:
+            self._room.release()
+            abandoned.set(lambda: given_up)
+            return None if given_up else job()
+
+        # The shield keeps a job that is given up in the queue, where it must still release its room.
+        result: asyncio.Future[T] = asyncio.shield(asyncio.wrap_future(self._executor.submit(work)))
         try:
             while (left := deadline - time.monotonic()) > 0:
-                await asyncio.wait([waited], timeout=min(left, _CHECK_SECONDS))
-                if waited.done():
-                    return waited.result()
+                await asyncio.wait([result], timeout=min(left, _CHECK_SECONDS))
+                if result.done():
+                    return result.result()
                 if not self._healthy():
                     raise Unavailable("the database is not answering")
             raise Unavailable(f"{self._name} did not finish within {timeout_seconds:g} s")
         finally:
-            waited.cancel()
+            given_up = True
+            result.cancel()

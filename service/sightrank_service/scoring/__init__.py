@@ -1,1 +1,1 @@
-"""The scoring engine. It knows the three parts of a model, and nothing of any model kind."""
+"""The scoring engine. It runs a model by its signatures, and knows nothing of any model kind."""

@@ -10,7 +10,7 @@ from sightrank_service.scoring.index import AdIndex
 
 
 class AdTables:
-    """Row 0 is the ad that nothing is known of. One thread writes; it and readers hold `lock`."""
+    """Row 0 is the unknown ad. One thread writes, and both it and the readers hold `lock`."""
 
     def __init__(self, unknown: Arrays, expected_ads: int) -> None:
         self.lock = Lock()
@@ -29,7 +29,7 @@ class AdTables:
         return rows
 
     def reserve(self, ads: int) -> None:
-        """Makes room for that many more."""
+        """Makes room for that many more ads."""
         if (needed := self.index.size + ads) > len(self.deleted):
             self._grow(2 * needed)
 
@@ -40,7 +40,7 @@ class AdTables:
             table[rows] = parts[name]
 
     def _grow(self, capacity: int) -> None:
-        """Copies outside the lock. Untouched rows take no memory."""
+        """Copies the tables outside the lock. Rows that are never written take no memory."""
 
         def grown(table: Array) -> Array:
             larger = np.zeros((capacity, *table.shape[1:]), table.dtype)

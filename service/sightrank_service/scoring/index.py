@@ -1,7 +1,7 @@
-"""Ad IDs to row numbers, looked up a whole request at a time.
+"""Maps ad IDs to row numbers, a whole request at a time.
 
-A dict's cache misses cost as much as the model does, so this is one NumPy table of the IDs' 64-bit
-hashes. They are Python's own, so they never leave the process.
+A dict's cache misses cost as much as the model does, so this is one NumPy table of the IDs' 64-bit hashes.
+They come from Python's `hash`, so they must never leave the process.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class AdIndex:
         return rows
 
     def add(self, ad_ids: Sequence[str]) -> Array:
-        """The rows of distinct IDs, giving the next free ones to those that have none."""
+        """The rows of distinct IDs. An ID that has none gets the next free one."""
         rows = self.find(ad_ids)
         new = rows == 0
         rows[new] = self._append(_hashes(ad_ids)[new])

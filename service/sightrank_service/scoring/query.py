@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sightrank.api import ScoreRequest
 from sightrank.errors import TooLarge
-from sightrank.features.values import token
+from sightrank.features.vocabulary import token
 from sightrank.limits import MAX_CANDIDATES
 from sightrank.registry.declarations import Declarations
 
@@ -17,7 +17,7 @@ class Query(Struct, gc=False):
     features: dict[str, Any]
     ad_ids: list[str]
     bids: list[float]
-    cpm_places: list[int]
+    cpm_indices: list[int]
     has_candidate_features: bool
 
 
@@ -32,21 +32,14 @@ def parse(request: ScoreRequest, declarations: Declarations) -> Query:
         "".join(ad_ids)  # the quickest way to learn that none is a number
     except TypeError:
         ad_ids = [*map(str, ad_ids)]
-    cpm_places, has_features = [], False
+    cpm_indices, has_features = [], False
     if [c for c in candidates if c.features is not None or c.bid_type == "cpm"]:
-        for place, candidate in enumerate(candidates):
+        for index, candidate in enumerate(candidates):
             if candidate.bid_type == "cpm":
-                cpm_places.append(place)
+                cpm_indices.append(index)
             if candidate.features:
-                declarations.check_names("candidate", candidate.features, f"candidates[{place}].features")
+                declarations.check_names("candidate", candidate.features, f"candidates[{index}].features")
                 has_features = True
     bids = [candidate.bid for candidate in candidates]
-    return Query(
-        request,
-        token(request.user_id) or None,
-        request.features or {},
-        ad_ids,
-        bids,
-        cpm_places,
-        has_features,
-    )
+    user_id = token(request.user_id) or None
+    return Query(request, user_id, request.features or {}, ad_ids, bids, cpm_indices, has_features)

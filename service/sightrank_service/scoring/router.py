@@ -1,6 +1,7 @@
-"""The scorers in service: loads promoted models beside the running ones, then switches at once."""
+"""Chooses the model for each request. It loads a promoted model beside the running one, then switches."""
 
 import random
+import time
 import zlib
 from dataclasses import dataclass
 
@@ -9,9 +10,11 @@ import structlog
 from sightrank.errors import Conflict, Unavailable
 from sightrank.storage.bundles import DamagedBundle
 from sightrank.storage.workspace import Workspace
-from sightrank_service.runtime.change_feed import ChangeFeed
+from sightrank_service.runtime.change_feed import ChangeFeed, Changes
 from sightrank_service.runtime.pacing import Pacer
 from sightrank_service.scoring.scorer import Scorer
+
+NO_LIVE_MODEL = "no model is live yet; run `sightrank train`"
 
 log = structlog.get_logger()
 
@@ -29,57 +32,62 @@ class ServingModels:
 
 class ModelRouter:
     def __init__(self, workspace: Workspace, feed: ChangeFeed, pacer: Pacer) -> None:
-        self._workspace = workspace
-        self._feed = feed
-        self._pacer = pacer
+        self._workspace, self._feed, self._pacer = workspace, feed, pacer
         self._restores = 0
         self._fetched: set[str] = set()
         self.serving = ServingModels()
         self.failures: dict[str, str] = {}
-        """Why each wanted model is not serving."""
+        """Why each deployed model is not serving."""
+        feed.subscribers.append(self._apply)
+
+    def _apply(self, changes: Changes) -> None:
+        for scorer in self.serving.scorers:
+            if changes.topics and "ads" in changes.topics:
+                scorer.catch_up(changes.until, self._pause_the_feed, self._pacer.step)
+            scorer.catalogue_version = changes.until
+
+    def _pause_the_feed(self) -> None:
+        """Pauses while the feed's lock is held, without a long catch-up looking like a hung database."""
+        self._feed.alive_at = time.monotonic()
+        self._pacer.pause()
 
     def choose(self, user_id: str | None) -> Scorer:
-        """A user stays with one model for as long as a canary runs."""
+        """The live model or the canary. A user stays with one of them for as long as the canary runs."""
         serving = self.serving
         if serving.live is None:
             if self._feed.config.deployment.live is None:
-                raise Conflict("no model is live yet; run `sightrank train`")
+                raise Conflict(NO_LIVE_MODEL)
             raise Unavailable("the live model is not loaded yet")
         if serving.canary is None:
             return serving.live
-        draw = (
-            zlib.crc32(f"{serving.canary.model.id}:{user_id}".encode()) / 2**32
-            if user_id
-            else random.random()
-        )
+        key = f"{serving.canary.model.id}:{user_id}"
+        draw = zlib.crc32(key.encode()) / 2**32 if user_id else random.random()
         return serving.canary if draw < serving.share else serving.live
 
     def update(self) -> None:
-        """A model that will not load leaves the one before it serving."""
+        """Loads the deployed models. If the live one does not load, the one before it keeps serving."""
         wanted, restores = self._feed.config.deployment, self._feed.restores
-        self.failures = {
-            model: why for model, why in self.failures.items() if model in (wanted.live, wanted.canary)
-        }
+        self.failures = {m: why for m, why in self.failures.items() if m in (wanted.live, wanted.canary)}
         current = {s.model.id: s for s in self.serving.scorers if restores == self._restores}
-        live = self._get(wanted.live, current)
+        live = self._load(wanted.live, current)
         if wanted.live and not live:
             fallback = self.serving.live.model.id if self.serving.live else wanted.previous
-            live = self._get(fallback, current)
+            live = self._load(fallback, current)
             if not live and self.serving.live:
                 return
-        serving = ServingModels(live, self._get(wanted.canary, current), wanted.canary_share)
+        serving = ServingModels(live, self._load(wanted.canary, current), wanted.canary_share)
         if serving == self.serving:
             return
         with self._feed.lock:
             for scorer in serving.scorers:
-                scorer.catch_up(self._feed.head.change, self._feed.pause, self._pacer.step)
-            self._feed.scorers, self.serving, self._restores = serving.scorers, serving, restores
+                scorer.catch_up(self._feed.head.change, self._pause_the_feed, self._pacer.step)
+            self.serving, self._restores = serving, restores
         log.info("serving", model=live and live.model.id, canary=serving.canary and serving.canary.model.id)
         for retired in self._fetched - {*wanted.models, *(scorer.model.id for scorer in serving.scorers)}:
             self._workspace.files.evict(f"bundles/{retired}")
             self._fetched.remove(retired)
 
-    def _get(self, model_id: str | None, current: dict[str, Scorer]) -> Scorer | None:
+    def _load(self, model_id: str | None, current: dict[str, Scorer]) -> Scorer | None:
         if model_id is None or model_id in current:
             return current.get(model_id or "")
         self._fetched.add(model_id)

@@ -65,7 +65,7 @@ class PictureBackbone(nn.Module):
         return features
 
     def checksum(self) -> str:
-        """Names the weights themselves, since a model's name or folder can be reused."""
+        """Identifies the weights themselves, since a model's name or folder can be reused."""
         digest = hashlib.sha256(f"{self.image_size} {self.stages}".encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
@@ -99,7 +99,7 @@ class TextBackbone(nn.Module):
 
 
 def _network(name: str) -> tuple[Any, set[str]]:
-    """Safetensors only, because the older weight files are pickles."""
+    """Loads a network from safetensors only, because the older weight files are pickles."""
     network, report = transformers.AutoModel.from_pretrained(
         name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )

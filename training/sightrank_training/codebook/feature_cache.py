@@ -11,6 +11,8 @@ from sightrank.arrays import Array
 from sightrank.encoders.pictures import PREPARATION_VERSION
 from sightrank.errors import Unavailable
 
+_CREATE = "CREATE TABLE IF NOT EXISTS features (sha256 TEXT PRIMARY KEY, floats BLOB)"
+
 
 class FeatureCache:
     def __init__(self, folder: Path, backbone_checksum: str) -> None:
@@ -31,9 +33,8 @@ class FeatureCache:
         floats = bytearray()
         with self._connect() as connection:
             for sha256 in hashes:
-                floats += connection.execute(
-                    "SELECT floats FROM features WHERE sha256 = ?", [sha256]
-                ).fetchone()[0]
+                [row] = connection.execute("SELECT floats FROM features WHERE sha256 = ?", [sha256])
+                floats += row[0]
         return np.frombuffer(floats, "<f4").reshape(len(hashes), -1)
 
     @contextmanager
@@ -41,9 +42,7 @@ class FeatureCache:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path, timeout=60)) as connection, connection:
-                connection.execute(
-                    "CREATE TABLE IF NOT EXISTS features (sha256 TEXT PRIMARY KEY, floats BLOB)"
-                )
+                connection.execute(_CREATE)
                 yield connection
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"the cache {self._path} failed: {error}. It is safe to delete.") from error

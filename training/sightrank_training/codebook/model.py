@@ -25,7 +25,7 @@ class CodebookModel(nn.Module):
         vectors = self.pictures(pictures)
         recovered = vectors if beta is None else self.quantizer.soft(vectors, beta)
         loss: Tensor = self.contrastive(recovered, self.texts(texts), described)
-        # Keeps codewords among the pictures, those with no description included, so that none dies.
+        # This term pulls codewords towards all the pictures, described or not, so that none falls out of use.
         loss = loss + _squared_distance(recovered, vectors.detach())
         if self._anchored:
             loss = loss + _ANCHOR_WEIGHT * _squared_distance(vectors, self.pictures.untrained(pictures))

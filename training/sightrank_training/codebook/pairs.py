@@ -10,6 +10,7 @@ from sightrank.arrays import Array
 from sightrank.encoders.pictures import prepare
 from sightrank.encoders.runtime import masked, tokenize
 from sightrank_training.codebook.backbones import PictureBackbone, TextBackbone
+from sightrank_training.tensors import tensors
 
 
 class Pairs(nn.Module):
@@ -32,10 +33,7 @@ class FrozenPairs(Pairs):
         self._texts = np.stack([blank if text is None else text for text in texts])
 
     def load(self, rows: Array) -> dict[str, Tensor]:
-        return {
-            "pictures": torch.from_numpy(self._pictures[rows]),
-            "texts": torch.from_numpy(self._texts[rows]),
-        }
+        return tensors({"pictures": self._pictures[rows], "texts": self._texts[rows]})
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         return inputs["pictures"], inputs["texts"]
@@ -61,7 +59,7 @@ class TunedPairs(Pairs):
         pixels = np.stack([prepare(self._pictures[row](), self.picture_backbone.image_size) for row in rows])
         tokens = [tokenize(self.text_backbone.tokenizer, self._texts[row] or "") for row in rows]
         inputs = {"pixels": pixels} | masked(tokens, max(1, *map(len, tokens)))
-        return {name: torch.from_numpy(array) for name, array in inputs.items()}
+        return tensors(inputs)
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         # bfloat16 needs no loss scaling. Distances and the loss stay in float32.

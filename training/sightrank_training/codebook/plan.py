@@ -1,4 +1,4 @@
-"""The sizes and schedule that suit a catalogue, wherever the spec leaves them open."""
+"""Chooses the sizes and the schedule that the spec leaves open, by the number of pictures."""
 
 from dataclasses import dataclass
 

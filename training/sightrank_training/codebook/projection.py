@@ -1,54 +1,28 @@
 """The linear maps from the backbones' features to the space that is quantized."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from sightrank_training.pca import Pca, unit_gain
+
 _COMPONENTS, _TEXT_COMPONENTS = 512, 64
 _RIDGE = 20
-# How much a picture's own looks count, beside what it foretells of its description.
-_LOOKS = 0.7
-# An offset lets a unit vector keep the projection's length, which tells a plain picture from a telling one.
+# How much a picture's own components count, beside the part that predicts its description.
+_APPEARANCE_WEIGHT = 0.7
+# With an offset, a unit vector still shows how far its picture is from the average one.
 _PICTURE_OFFSET, _TEXT_OFFSET = 1.0, 1e-3
 
 
-class Components(NamedTuple):
-    """Leading principal components, of total variance 1. Not whitened: minor ones are mostly noise."""
-
-    mean: Tensor
-    basis: Tensor
-
-    @classmethod
-    def fit(cls, sample: Tensor, most: int, stages: Sequence[int] = ()) -> "Components":
-        """Each of the `stages`, which are runs of columns, gets an equal say."""
-        mean = sample.double().mean(0).float()
-        centred = sample - mean
-        gains = torch.cat(
-            [_gain(part).expand(part.shape[1]) for part in centred.split([*stages] or len(mean), dim=1)]
-        )
-        basis = gains[:, None] * torch.svd_lowrank(centred * gains, min(most, *sample.shape))[2]
-        return cls(mean, basis * _gain(centred @ basis))
-
-    def of(self, features: Tensor) -> Tensor:
-        return (features - self.mean) @ self.basis
-
-
-def _gain(centred: Tensor) -> Tensor:
-    """What never varied gets none."""
-    variance = centred.square().sum() / max(len(centred), 1)
-    return torch.where(variance > 1e-12, variance.rsqrt(), 0.0)
-
-
 class Projection(nn.Module):
-    """Features [B, F] to unit vectors [B, D]. It learns within the components, with less room to memorise."""
+    """Features [B, F] to unit vectors [B, D]. It learns only within the components, to limit overfitting."""
 
     mean: Tensor
     basis: Tensor
     start: Tensor
 
-    def __init__(self, components: Components, start: Tensor, offset: float) -> None:
+    def __init__(self, components: Pca, start: Tensor, offset: float) -> None:
         super().__init__()
         self.register_buffer("mean", components.mean)
         self.register_buffer("basis", components.basis)
@@ -71,18 +45,19 @@ class Projection(nn.Module):
 def aligned_projections(
     pictures: Tensor, texts: Tensor, paired: Tensor, width: int, stages: Sequence[int]
 ) -> tuple[Projection, Projection]:
-    """For pictures and for texts, matched by a ridge regression on the rows that are `paired`."""
-    looks = Components.fit(pictures, max(_COMPONENTS, width), stages)
-    words = Components.fit(texts[paired] if paired.any() else texts, _TEXT_COMPONENTS)
-    seen, said = looks.of(pictures), words.of(texts[paired])
-    identity = torch.eye(seen.shape[1])
-    ridge = torch.linalg.solve(seen[paired].T @ seen[paired] + _RIDGE * identity, seen[paired].T @ said)
-    both = torch.cat([ridge * _gain(seen @ ridge), _LOOKS * identity], 1)
-    axes = torch.linalg.svd(seen @ both, full_matrices=False)[2][:width].T
+    """The pictures' and the texts' projections, aligned by a ridge regression on the `paired` rows."""
+    picture_pca = Pca(pictures.shape[1], max(_COMPONENTS, width)).fit(pictures, stages)
+    text_pca = Pca(texts.shape[1], _TEXT_COMPONENTS).fit(texts[paired])
+    picture_parts, text_parts = picture_pca(pictures), text_pca(texts[paired])
+    identity = torch.eye(picture_parts.shape[1])
+    inputs = picture_parts[paired]
+    ridge = torch.linalg.solve(inputs.T @ inputs + _RIDGE * identity, inputs.T @ text_parts)
+    both = torch.cat([ridge * unit_gain(picture_parts @ ridge), _APPEARANCE_WEIGHT * identity], 1)
+    axes = torch.linalg.svd(picture_parts @ both, full_matrices=False)[2][:width].T
     # A rotation gives every segment of the quantizer an equal share of the variance.
     axes = axes @ nn.init.orthogonal_(torch.empty(axes.shape[1], width))
     start = both @ axes
     return (
-        Projection(looks, start * _gain(seen @ start), _PICTURE_OFFSET),
-        Projection(words, axes[: said.shape[1]], _TEXT_OFFSET),
+        Projection(picture_pca, start * unit_gain(picture_parts @ start), _PICTURE_OFFSET),
+        Projection(text_pca, axes[: text_parts.shape[1]], _TEXT_OFFSET),
     )

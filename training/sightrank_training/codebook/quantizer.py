@@ -52,14 +52,15 @@ class Quantizer(nn.Module):
         self.sizes = sizes
         self.coarse = coarse and bool(sizes)
         segments = len(sizes) - self.coarse
-        self.books = nn.ModuleList(
-            Codebook(size, width if position < self.coarse else width // segments)
-            for position, size in enumerate(sizes)
-        )
+        widths = [width] * self.coarse + [width // max(segments, 1)] * segments
+        self.books = nn.ModuleList(map(Codebook, sizes, widths))
 
     @property
     def codebooks(self) -> list[Codebook]:
         return [book for book in self.books if isinstance(book, Codebook)]
+
+    def codewords(self) -> list[Tensor]:
+        return [book.codewords.data for book in self.codebooks]
 
     def soft(self, vectors: Tensor, beta: float) -> Tensor:
         return self._recover(vectors, lambda book, points: book.assignments(points, beta) @ book.codewords)

@@ -31,7 +31,7 @@ _PATIENCE_EPOCHS = 2
 _MAX_HELD_OUT = 2_000
 _MAX_PCA_ROWS = 20_000
 _PREFETCH_BATCHES = 8
-# Fewer files than this may well be copies of one picture.
+# With fewer pictures than this, equal vectors may just be copies of one picture.
 _MIN_PICTURES_TO_DIFFER = 16
 # IDs that recover the vectors this well have lost nothing, however few codewords they use.
 _NEGLIGIBLE_ERROR = 0.05
@@ -47,7 +47,7 @@ class Collapsed(Invalid):
 
 @dataclass(frozen=True)
 class TrainedCodebook:
-    """On the CPU. Fine-tuned backbones are changed in place, inside the pairs."""
+    """The result, on the CPU. Fine-tuned backbones are changed in place, in the `Pairs` that hold them."""
 
     projection: Projection
     quantizer: Quantizer
@@ -82,15 +82,13 @@ class _Trainer:
         if supervised:
             self._stage("warm-up", [None] * epochs)
         else:
-            note(
-                f"Fewer than {MIN_DESCRIPTIONS} pictures have a description, so looks alone set the codebook."
-            )
+            note(f"Fewer than {MIN_DESCRIPTIONS} pictures have a description, so only the pictures count.")
 
         vectors = self._vectors()
         quantizer.load_state_dict(from_first(lambda: self._fitted_codewords(vectors)))
         initial_usage = usage = self._usage(vectors)
         if supervised and quantizer.sizes and self._spec.quantization == "soft":
-            # Counted from the end, so that a single epoch is a nearly hard one.
+            # The βs are spaced from the last one, so that a single epoch uses the highest.
             self._stage("quantized", np.geomspace(_LAST_BETA, _FIRST_BETA, epochs)[::-1].tolist())
             vectors = self._vectors()
             usage = self._usage(vectors)
@@ -126,12 +124,10 @@ class _Trainer:
         model, warm_up = self._model, betas[0] is None
         everything = nn.ModuleList([model, self._pairs])
         heads = [model.pictures.change, model.texts.change, model.contrastive.log_scale]
+        groups = heads, model.quantizer.parameters(), self._pairs.parameters()
+        rates = _HEAD_RATE if warm_up else _HEAD_RATE / 10, _CODEWORD_RATE, _BACKBONE_RATE
         optimizer = torch.optim.Adam(
-            [
-                {"params": heads, "lr": _HEAD_RATE if warm_up else _HEAD_RATE / 10},
-                {"params": model.quantizer.parameters(), "lr": _CODEWORD_RATE},
-                {"params": self._pairs.parameters(), "lr": _BACKBONE_RATE},
-            ]
+            [{"params": p, "lr": rate} for p, rate in zip(groups, rates, strict=True)]
         )
         best_loss, best_epoch, best_state = math.inf, 0, None
         size = min(self._plan.batch_size, len(self._training))
@@ -219,7 +215,7 @@ class _Trainer:
 
 
 def check_usage(initial: list[list[int]], final: list[list[int]]) -> None:
-    """Compares with what k-means used, because duplicate pictures rightly leave codewords idle."""
+    """Refuses a collapse. It compares with k-means, since duplicate pictures rightly leave codewords idle."""
     for position, (before, after) in enumerate(zip(initial, final, strict=True)):
         if (used := np.count_nonzero(after)) <= np.count_nonzero(before) / 4:
             raise Collapsed(f"visual ID {position} uses only {used} of its {len(after)} codewords")

@@ -1,4 +1,4 @@
-"""Corrects a model's logits by what validation shows, as far as that is more than noise."""
+"""Corrects a model's logits by the error that validation shows, as far as that is more than noise."""
 
 from typing import NamedTuple, TypeVar
 
@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
 
 
 def fit_calibration(logits: Array, position_effects: Array, rows: Predictions) -> Calibration:
-    """The result gives the click rate at the average slot, so that served pCTRs add up to the clicks."""
+    """Fits a slope and offsets for the average position, so that served pCTRs add up to the clicks."""
     centre = float(logits.mean()) if len(logits) else 0.0
     stretch, old, new = _corrections(logits - centre, logits + position_effects, rows)
     fitted = Calibration(1 + stretch, old - stretch * centre, new - stretch * centre)
@@ -37,9 +37,9 @@ def fit_calibration(logits: Array, position_effects: Array, rows: Predictions) -
 
 
 def _corrections(centred: Array, logits: Array, rows: Predictions) -> list[float]:
-    """A logistic regression, each of whose terms is shrunk by its standard error over ads, or users.
+    """A logistic regression, each of whose terms is shrunk by its standard error over ads or users.
 
-    The held-out ads, or the newest users, differ from the rest by chance; to follow that would miscalibrate.
+    The held-out ads and the newest users differ from the rest by chance, and fitting that would miscalibrate.
     """
     if min(rows.click.sum(), (~rows.click).sum()) < _MIN_CLICKS:
         return [0.0, 0.0, 0.0]
@@ -47,15 +47,12 @@ def _corrections(centred: Array, logits: Array, rows: Predictions) -> list[float
     for _ in range(20):
         rates = sigmoid(logits + inputs @ terms)
         scores = inputs * (rows.weight * (rows.click - rates))[:, None]
-        inverse = np.linalg.inv(
-            inputs.T @ (inputs * (rows.weight * rates * (1 - rates))[:, None]) + 4 * np.eye(3)
-        )
+        curvature = inputs.T @ (inputs * (rows.weight * rates * (1 - rates))[:, None])
+        inverse = np.linalg.inv(curvature + 4 * np.eye(3))
         terms += (inverse @ (scores.sum(0) - 4 * terms)).clip(-0.5, 0.5)
     variance = np.diag(inverse)
-    for cluster in (
-        rows.ad,
-        np.where(rows.user < 0, rows.user.max() + 1 + np.arange(len(scores)), rows.user),
-    ):
+    users = np.where(rows.user < 0, rows.user.max() + 1 + np.arange(len(scores)), rows.user)
+    for cluster in (rows.ad, users):
         sums = np.stack([np.bincount(cluster, column) for column in scores.T], 1)
         variance = np.maximum(variance, np.diag(inverse @ sums.T @ sums @ inverse))
     kept = terms * np.maximum(0, 1 - _NOISE_MARGIN**2 * variance / (terms**2 + 1e-12))

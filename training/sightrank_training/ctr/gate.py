@@ -1,4 +1,4 @@
-"""The daily retraining's guard: which rows are new, and whether the model made from them may go live."""
+"""The gate of a warm start: which rows are new, and whether the model made from them may go live."""
 
 import math
 import time
@@ -19,7 +19,7 @@ from sightrank_training.ctr.trainer import MIN_ROWS
 
 _SET_ASIDE, _MAX_SET_ASIDE_ROWS = 0.1, 500_000
 _CLICK_RATE_FACTOR, _CALIBRATION_FACTOR = 2.0, 1.25
-_VOLUME_FACTOR, _FIRST_VOLUME_FACTOR = 4, 50
+_VOLUME_FACTOR, _FIRST_VOLUME = 4, 1 / 50
 
 
 def daily_rows(summary: Summary, has_time: bool) -> float:
@@ -27,7 +27,7 @@ def daily_rows(summary: Summary, has_time: bool) -> float:
 
 
 def last_real_time(summary: Summary) -> float:
-    """A few rows dated in the future must not make every later row look old."""
+    """The last row's time, or now if a few rows are dated in the future and would hide all later ones."""
     now = time.time()
     return now if np.quantile(summary.sample["time"], 0.99) <= now < summary.last_time else summary.last_time
 
@@ -35,13 +35,11 @@ def last_real_time(summary: Summary) -> float:
 def _unseen(rows: Selection, since: float, set_aside: int) -> Selection:
     tied = [block["order"] for block in rows.where(lambda block: block["time"] == since)] if set_aside else []
     first = np.concatenate(tied)[-set_aside:][0] if tied else math.inf
-    return rows.where(
-        lambda block: (block["time"] > since) | (block["time"] == since) & (block["order"] >= first)
-    )
+    return rows.where(lambda b: (b["time"] > since) | (b["time"] == since) & (b["order"] >= first))
 
 
 class Gate:
-    """Sets the newest rows aside. They are newer than `until`, so the next retraining takes them up."""
+    """Sets the newest rows aside to judge by. They are after `until`, so the next retraining takes them."""
 
     def __init__(
         self,
@@ -58,16 +56,14 @@ class Gate:
         for span in sorted({span for card in refused if (span := card.details.training.broken_span)}):
             self._leave_out_if_still_broken(*span)
         if (count := self.fresh.summary.rows) < MIN_ROWS:
-            raise Conflict(
-                f"the gate refused to retrain: only {count} rows are newer than those {live.id} has seen"
-            )
+            raise Conflict(f"the gate refused: only {count} rows are newer than those {live.id} has seen")
         is_newest, self.until = self.fresh.newest(min(_SET_ASIDE, _MAX_SET_ASIDE_ROWS / count))
         self.training, self._newest = self.fresh.without(is_newest), self.fresh.where(is_newest)
         self.set_aside = self._newest.where(lambda block: block["time"] == self.until).summary.rows
         self._click_rate_fault = self._click_rate(self.fresh)
 
     def _leave_out_if_still_broken(self, first: float, last: float) -> None:
-        """Or one broken day would poison, or block, every day after it."""
+        """Drops a refused span of rows, so that one broken day does not spoil or block every later one."""
 
         def inside(block: dict[str, np.ndarray]) -> np.ndarray:
             return (block["time"] >= first) & (block["time"] <= last)
@@ -92,31 +88,21 @@ class Gate:
         return (summary.first_time, summary.last_time) if self._click_rate_fault and self._has_time else None
 
     def refusals(self, candidate: Learner, batcher: Batcher) -> list[str]:
-        ours, theirs = (
-            score(candidate, batcher, self._newest).rows,
-            score(self._learner, self._batcher, self._newest).rows,
-        )
+        ours = score(candidate, batcher, self._newest).rows
+        theirs = score(self._learner, self._batcher, self._newest).rows
         reasons = [self._volume(), self._click_rate_fault, _log_loss(ours, theirs)]
         if ratio := _discrepancy(ours, _CALIBRATION_FACTOR):
-            reasons.append(
-                f"its calibration is broken: it predicts {ratio:.2f} times the newest rows' clicks"
-            )
+            reasons.append(f"its calibration is broken: it predicts {ratio:.2f} times the newest clicks")
         return [reason for reason in reasons if reason]
 
     def _volume(self) -> str | None:
-        """A first model's log may have been any size, so the bound after it is loose, and only from below."""
+        """Checks rows a day. A first model's log may be any size, so after it there is only a low floor."""
         before, today = self._live.details.training, daily_rows(self.fresh.summary, self._has_time)
         ratio = today / before.daily_rows
-        sound = (
-            1 / _VOLUME_FACTOR <= ratio <= _VOLUME_FACTOR**2
-            if before.parent
-            else ratio >= 1 / _FIRST_VOLUME_FACTOR
-        )
-        return (
-            None
-            if sound
-            else f"the volume looks broken: {today:,.0f} rows a day, against {before.daily_rows:,.0f}"
-        )
+        least, most = (1 / _VOLUME_FACTOR, _VOLUME_FACTOR**2) if before.parent else (_FIRST_VOLUME, math.inf)
+        if least <= ratio <= most:
+            return None
+        return f"the volume looks broken: {today:,.0f} rows a day, against {before.daily_rows:,.0f}"
 
 
 def _discrepancy(rows: Predictions, factor: float) -> float | None:
@@ -128,7 +114,7 @@ def _discrepancy(rows: Predictions, factor: float) -> float | None:
 
 
 def _log_loss(ours: Predictions, theirs: Predictions) -> str | None:
-    """Worse by more than twice its standard error: two equal models must not fail every other day."""
+    """Refuses a log loss that is worse by over two standard errors, so that equal models rarely fail."""
     gaps = (ours.losses - theirs.losses) * ours.weight / ours.weight.mean()
     if gaps.mean() <= 2 * gaps.std() / math.sqrt(len(gaps)):
         return None

@@ -1,14 +1,11 @@
 """A model with everything that training keeps for it: its table, vocabularies and optimiser."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sightrank.features.ads import EncoderVersions
-from sightrank.registry.model_card import ModelCard
 from sightrank.spec import Spec
 from sightrank.storage.workspace import Workspace
 from sightrank_training.ctr.ad_statistics import AdStatistics
@@ -16,20 +13,17 @@ from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.data.dataset import POSITIONS
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.models.base import CtrModel
-from sightrank_training.ctr.models.kinds import build_model
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.posterior import Posterior
 
-CHECKPOINT = "training/checkpoint.safetensors"
 
-
-def read_codebook(workspace: Workspace, encoders: EncoderVersions) -> Codebook | None:
+def read_codebook(workspace: Workspace, encoders: EncoderVersions) -> CodebookWeights | None:
     if encoders.codebook is None:
         return None
     bundle = workspace.bundles.open(encoders.codebook)
     stored = load_file(bundle.path("codewords.safetensors")) if encoders.visual_ids else {}
     codewords = [stored[f"codewords.{position}"] for position in range(encoders.visual_ids)]
-    return Codebook(encoders.picture_width, codewords, bool(codewords) and bundle.details["coarse"])
+    return CodebookWeights(encoders.picture_width, codewords, bool(codewords) and bundle.details["coarse"])
 
 
 class Learner(nn.Module):
@@ -40,7 +34,7 @@ class Learner(nn.Module):
         self.posterior = Posterior(spec, model.fields.blocks, layout, model.fields.width)
         self.bias = nn.Parameter(torch.zeros(()))
         self.position_bias = nn.Parameter(torch.zeros(POSITIONS))
-        """A training-only input, so that the slot an ad happened to get is not taken for its appeal."""
+        """A training-only input, so that the position an ad happened to get is not taken for its appeal."""
         self.calibration = Calibration()
         self.optimizer_state: dict[str, Tensor] = {}
         """Adam's, as `moment/parameter`."""
@@ -56,68 +50,32 @@ class Learner(nn.Module):
         return self.bias.device
 
     def inherit(self, parent: "Learner", drift: float) -> None:
-        """Takes over all that the parent learnt, but for what it knew of another codebook or text encoder."""
-        stale = (
-            ("picture", "model.fields.visual.") if parent.encoders.codebook != self.encoders.codebook else ()
-        )
-        stale_text = (
-            ("sentence ", "model.fields.sentences.")
-            if parent.encoders.text_encoder != self.encoders.text_encoder
-            else ()
-        )
+        """Takes over what the parent learnt, except the weights of an encoder that has been replaced."""
+        stale = ["posterior."]
+        if parent.encoders.codebook != self.encoders.codebook:
+            stale += ["picture", "model.fields.picture."]
+        if parent.encoders.text_encoder != self.encoders.text_encoder:
+            stale += ["sentence ", "model.fields.embedders.sentences."]
 
         def is_kept(name: str) -> bool:
-            return not name.startswith(("posterior.", *stale, *stale_text))
+            return not name.startswith(tuple(stale))
 
         self.load_state_dict(
-            {name: value for name, value in parent.state_dict().items() if is_kept(name)}, strict=False
+            {name: t for name, t in parent.state_dict().items() if is_kept(name)}, strict=False
         )
         self.optimizer_state = {name: value.clone() for name, value in parent.optimizer_state.items()}
         moved = self.layout.translation(parent.layout.vocabularies, len(parent.layout))
         for name, vocabulary in self.layout.vocabularies.items():
             moved[moved == vocabulary.unknown] = 0
             moved[parent.layout.vocabularies[name].unknown] = vocabulary.unknown
+        their_scales = dict(zip(parent.posterior.spans, parent.posterior.log_scale, strict=True))
         for index, (name, span) in enumerate(self.posterior.spans.items()):
             if is_kept(name):
-                self.posterior.log_scale.data[index] = parent.posterior.log_scale[
-                    list(parent.posterior.spans).index(name)
-                ]
+                self.posterior.log_scale.data[index] = their_scales[name]
                 if name in self.model.fields.blocks:
                     moved[parent.posterior.spans[name]] = np.arange(span.start, span.stop)
         theirs = np.flatnonzero(moved)
-        self.posterior.inherit(
-            parent.posterior, torch.from_numpy(moved[theirs]).long(), torch.from_numpy(theirs), drift
-        )
+        ours = torch.from_numpy(moved[theirs]).long()
+        self.posterior.inherit(parent.posterior, ours, torch.from_numpy(theirs), drift)
         crossed = moved[parent.ad_statistics.crossed.clamp(min=0).numpy()]
         self.ad_statistics.crossed = torch.from_numpy(np.where(crossed > 0, crossed, -1)).long()
-
-    def save(self, folder: Path) -> None:
-        layout = {"counts": self.layout.counts, "last_seen": self.layout.last_seen}
-        saved = self.state_dict() | {
-            f"layout/{name}": torch.from_numpy(array) for name, array in layout.items()
-        }
-        saved |= {"layout/crossed": self.ad_statistics.crossed} | {
-            f"adam/{n}": t for n, t in self.optimizer_state.items()
-        }
-        (folder / CHECKPOINT).parent.mkdir(exist_ok=True)
-        save_file({name: tensor.cpu().contiguous() for name, tensor in saved.items()}, folder / CHECKPOINT)
-
-    @classmethod
-    def load(cls, workspace: Workspace, card: ModelCard) -> "Learner":
-        bundle = workspace.bundles.open(card.id)
-        saved = load_file(bundle.path(CHECKPOINT))
-        vocabularies = card.feature_map(bundle).vocabularies
-        layout = Layout(vocabularies, saved["layout/counts"].numpy(), saved["layout/last_seen"].numpy())
-        learner = cls(
-            card.spec,
-            card.encoders,
-            build_model(card.spec, card.encoders, read_codebook(workspace, card.encoders)),
-            layout,
-        )
-        learner.load_state_dict({name: tensor for name, tensor in saved.items() if "/" not in name})
-        learner.ad_statistics.crossed = saved["layout/crossed"]
-        learner.optimizer_state = {
-            n.removeprefix("adam/"): t for n, t in saved.items() if n.startswith("adam/")
-        }
-        learner.calibration = Calibration(**card.details.calibration)
-        return learner

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from sightrank.spec import Spec
 from sightrank_training.ctr.data.layout import Layout
-from sightrank_training.ctr.models.blocks import Blocks
+from sightrank_training.ctr.models.blocks import PRIOR_SCALE, Blocks
 
-_SCALE, _ID_BIAS_SCALE, _HISTORY_SCALE = 0.15, 0.5, 0.3
+_ID_BIAS_SCALE = 0.5
 # A mean-field posterior prunes too much, so well-observed IDs get this share of the prior's pull.
 _BEHAVIOURAL_PRIOR = 0.25
 _SQUARES_DECAY = 0.99
@@ -47,19 +47,16 @@ class Posterior(nn.Module):
         self.spans = {name: slice(b.start, b.start + b.size) for name, b in blocks.items()}
         self.spans |= {f"tokens {name}": layout.span(name) for name in layout.vocabularies}
         counts, size = torch.from_numpy(layout.counts), len(layout)
-        mean, log_spread = (
-            torch.randn(size, width) * 0.1,
-            -0.5 * (0.02 * counts).log1p()[:, None].repeat(1, width),
-        )
+        mean = torch.randn(size, width) * 0.1
+        log_spread = -0.5 * (0.02 * counts).log1p()[:, None].repeat(1, width)
         mean[:, 0], log_spread[: blocks.end] = 0, -2
         group, pull = torch.zeros(size, dtype=torch.long), torch.ones(size, 1)
-        scales = torch.full((len(self.spans), width), math.log(_SCALE))
+        scales = torch.full((len(self.spans), width), math.log(PRIOR_SCALE))
         for index, (name, span) in enumerate(self.spans.items()):
             group[span] = index
-            if name in blocks and blocks[name].behavioural:
-                pull[span] = _BEHAVIOURAL_PRIOR
-            if name.startswith("history "):
-                scales[index] = math.log(_HISTORY_SCALE)
+            if block := blocks.get(name):
+                pull[span] = _BEHAVIOURAL_PRIOR if block.behavioural else 1
+                scales[index] = math.log(block.scale)
             if name in (f"tokens {spec.data.ad_id}", f"tokens {spec.data.user_id}"):
                 pull[span, 0] = _BEHAVIOURAL_PRIOR + (1 - _BEHAVIOURAL_PRIOR) / counts[span].clamp(min=1)
                 scales[index, 0] = math.log(_ID_BIAS_SCALE)
@@ -79,17 +76,16 @@ class Posterior(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     def inherit(self, parent: "Posterior", ours: Tensor, theirs: Tensor, drift: float) -> None:
-        """What the parent believed of its rows becomes the prior of ours, loosened by `drift`."""
+        """Makes the parent's posterior for `theirs` the prior for `ours`, with `drift` more variance."""
         for name in ("state", "squares", "updates"):
             self.get_buffer(name)[ours] = parent.get_buffer(name)[theirs]
         mean, log_spread = self.state[ours].chunk(2, 1)
-        self.prior = torch.cat(
-            [torch.zeros_like(half := self.state.chunk(2, 1)[0]), torch.ones_like(half)], 1
-        )
+        self.prior = torch.ones_like(self.state)
+        self.prior[:, : mean.shape[1]] = 0
         self.prior[ours] = torch.cat([mean, 1 / ((2 * log_spread).exp() + drift).clamp(max=1)], 1)
 
     def _scaled(self, z: Tensor, rows: Tensor) -> Tensor:
-        """Row 0, which is always first, is padding."""
+        """The weights for these rows. The first is always row 0, the padding, and stays zero."""
         scales = torch.where(self.capped, self.log_scale.detach(), self.log_scale).exp()
         weights = z * scales.index_select(0, self.group[rows])
         return nn.functional.pad(weights[1:], (0, 0, 1, 0))

@@ -16,7 +16,7 @@ _BATCH_ROWS = 4_096
 
 
 class Scored(NamedTuple):
-    """`rows.pctr` is calibrated, and free of the slot; `logits` are neither calibrated nor with the slot."""
+    """`rows.pctr` is calibrated, for the average position. `logits` are raw, and without the position."""
 
     rows: Predictions
     logits: Array
@@ -32,21 +32,18 @@ class Scored(NamedTuple):
 @torch.no_grad()
 def score(learner: Learner, batcher: Batcher, selection: Selection) -> Scored:
     dataset, model = selection.dataset, learner.model.eval()
-    parts, slots = [], [np.zeros(0, np.int8)]
+    parts, positions = [], [np.zeros(0, np.int8)]
     for block in selection:
         for start in range(0, len(block["click"]), _BATCH_ROWS):
             rows = rows_of(block, slice(start, start + _BATCH_ROWS))
             batch = batcher.batch(rows).to(learner.device)
             table = learner.posterior.means(batch.rows)
             logits = model.score(batch.inputs, model.ad_tables(batch.ads, table), table) + learner.bias
-            is_new = (batch.ads["ad_impressions"] == 0)[batch.inputs["candidates"]].cpu().numpy()
+            is_new = (batch.ads["ad_impressions"] == 0)[batch.inputs["candidate_rows"]].cpu().numpy()
             weight, ads = sampling_weights(rows["click"], rows["rate"]), dataset.ad_tokens[rows["ad"]]
-            parts.append(
-                Predictions(
-                    logits.double().cpu().numpy(), rows["click"], weight, dataset.users(rows), ads, is_new
-                )
-            )
-            slots.append(rows["position"])
+            raw_logits, users = logits.double().cpu().numpy(), dataset.users(rows)
+            parts.append(Predictions(raw_logits, rows["click"], weight, users, ads, is_new))
+            positions.append(rows["position"])
     raw = Predictions.joined(parts)
-    scored = Scored(raw, raw.pctr, learner.position_bias.double().cpu().numpy()[np.concatenate(slots)])
+    scored = Scored(raw, raw.pctr, learner.position_bias.double().cpu().numpy()[np.concatenate(positions)])
     return scored._replace(rows=scored.calibrated(learner.calibration))

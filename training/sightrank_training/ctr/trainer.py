@@ -12,16 +12,17 @@ from sightrank.errors import Invalid
 from sightrank.evaluation import Predictions
 from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Spec
-from sightrank_training.ctr.batches import Batcher, tensors
+from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import fit_calibration
 from sightrank_training.ctr.data.layout import lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.kinds import build_model
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.predicting import score
 from sightrank_training.ctr.training_loop import Check, Plan, TrainingLoop
+from sightrank_training.tensors import tensors
 
 MIN_ROWS = 50
 _REFIT_UP_TO_ROWS = 500_000
@@ -38,7 +39,7 @@ class Trial:
     parts: Split
     checks: list[Check]
     plan: Plan
-    """What was best: early stopping may have shortened it."""
+    """The plan up to the best step, which early stopping may have made shorter."""
     validation: Predictions
 
 
@@ -51,7 +52,7 @@ class Trainer:
 
     spec: Spec
     encoders: EncoderVersions
-    codebook: Codebook | None
+    codebook: CodebookWeights | None
     ads: Arrays
     device: torch.device
     parent: Learner | None = None
@@ -61,25 +62,17 @@ class Trainer:
         # A parent has seen the ads already, so holding them out would not make them new.
         parts = split(rows, hold_out_ads=self.parent is None)
         if parts.training.summary.rows < MIN_ROWS // 2:
-            raise Invalid(
-                f"too few rows are left to train on, once some are held out; {MIN_ROWS} is the least"
-            )
+            raise Invalid(f"too few rows are left once some are held out; training needs {MIN_ROWS}")
         plan = Plan.of(self.spec.train, parts.training.summary.rows)
         learner, batcher, loop = self._start(parts.training, plan, self.parent, _DAILY_DRIFT)
         checks, best_step = loop.train(title, parts.validation)
         scored = score(learner, batcher, parts.validation)
         learner.calibration = fit_calibration(scored.logits, scored.position_effects, scored.rows)
-        return Trial(
-            learner,
-            batcher,
-            parts,
-            checks,
-            plan._replace(steps=best_step),
-            scored.calibrated(learner.calibration),
-        )
+        validation = scored.calibrated(learner.calibration)
+        return Trial(learner, batcher, parts, checks, plan._replace(steps=best_step), validation)
 
     def final(self, trial: Trial, rows: Selection) -> tuple[Learner, Batcher]:
-        """Keeps the trial's length and calibration. A large log only adds its held-out rows."""
+        """Fits every row, with the trial's length and calibration. A large log only adds held-out rows."""
         trial.learner.cpu()
         parent: Learner | None
         if rows.summary.rows > _REFIT_UP_TO_ROWS:
@@ -89,15 +82,16 @@ class Trainer:
             parent, drift, steps = self.parent, _DAILY_DRIFT, trial.plan.steps
         learner, batcher = self.fit(rows, trial.plan._replace(steps=steps), parent, drift)
         learner.calibration = trial.learner.calibration
-        # The calibration holds the trial's average slot effect, which this fit may have traded with its bias.
-        slots = torch.from_numpy(rows.summary.sample["position"]).long()
-        learner.bias.data += (learner.position_bias.cpu() - trial.learner.position_bias)[slots].mean().item()
+        # The calibration holds the trial's mean position effect. This fit may have moved some into its bias.
+        positions = torch.from_numpy(rows.summary.sample["position"]).long()
+        moved = learner.position_bias.cpu() - trial.learner.position_bias
+        learner.bias.data += moved[positions].mean().item()
         return learner.cpu(), batcher
 
     def fit(
         self, rows: Selection, plan: Plan, parent: Learner | None = None, drift: float = 0.0
     ) -> tuple[Learner, Batcher]:
-        """Without validation or calibration."""
+        """One fit, without validation or calibration."""
         learner, batcher, loop = self._start(rows, plan, parent, drift)
         loop.train("Final fit", None)
         return learner, batcher
@@ -114,10 +108,8 @@ class Trainer:
         shown = np.flatnonzero(summary.impressions)
         ads = tensors(rows_of(self.ads, shown[:: 1 + len(shown) // _SAMPLE_ADS]))
         by_ad = np.bincount(rows.dataset.ad_tokens, summary.impressions).astype(np.float32)
-        model.fields.fit(
-            tensors(summary.sample | {"ad_impressions": by_ad[rows.dataset.ad_tokens[summary.sample["ad"]]]}),
-            ads,
-        )
+        impressions = by_ad[rows.dataset.ad_tokens[summary.sample["ad"]]]
+        model.fields.fit(tensors(summary.sample | {"ad_impressions": impressions}), ads)
         if parent:
             learner.inherit(parent, drift)
         else:

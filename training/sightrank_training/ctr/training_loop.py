@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
-from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sightrank.errors import SightrankError
 from sightrank.evaluation import Metrics, measure_groups
+from sightrank.parallel import prefetch
 from sightrank.progress import progress
 from sightrank.spec import TrainSpec
 from sightrank_training.ctr.batches import Batch, Batcher
@@ -23,10 +23,10 @@ from sightrank_training.ctr.predicting import score
 from sightrank_training.distributed import average_gradients, from_first, rank, world_size
 
 _TABLE_RATE, _SCALAR_RATE, _LAYER_RATE = 0.05, 0.02, 0.003
-_MIN_STEPS, _MIN_EPOCHS = 400, 2
+_MIN_STEPS, _MIN_EPOCHS = 400, 2  # a small log overfits if it gets many more steps
 _SMALL_LOG_ROWS = 200_000
 _CHECKS = 10
-# Of two checks that noise cannot tell apart the later wins, since its rate has fallen further.
+# If two checks are within noise of each other the later one wins, since its learning rate is lower.
 _AS_GOOD, _WORSE, _PATIENCE = 1.002, 1.005, 2
 _POSITION_PRIOR = 0.5
 _DECAY = 2.0
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, spec: TrainSpec, rows: int) -> "Plan":
-        """A few hundred steps however small the log, and two epochs however large."""
+        """At least a few hundred steps for a small log, and two epochs for a large one."""
         if spec.batch_size:
             size = spec.batch_size
         elif spec.epochs:
@@ -47,9 +47,8 @@ class Plan(NamedTuple):
         else:
             size = min(max(rows // 8, 32), _largest_batch(rows))
         size = min(size, rows)
-        return cls(
-            size, spec.epochs * rows // size if spec.epochs else max(_MIN_STEPS, _MIN_EPOCHS * rows // size)
-        )
+        steps = spec.epochs * rows // size if spec.epochs else max(_MIN_STEPS, _MIN_EPOCHS * rows // size)
+        return cls(size, steps)
 
 
 def _largest_batch(rows: int) -> int:
@@ -57,7 +56,7 @@ def _largest_batch(rows: int) -> int:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """Natively, which makes a large log's matrix products about three times quicker."""
+    """Whether the device has native bfloat16, which makes matrix products about three times faster."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -87,13 +86,11 @@ class TrainingLoop:
         self._learner.optimizer_state = {}
 
     def train(self, title: str, validation: Selection | None) -> tuple[list[Check], int]:
-        """Gives the checks, and the step that was best, whose weights the learner is left with."""
+        """Trains, and leaves the learner with the best weights. Returns the checks and the best step."""
         learner, steps = self._learner, self._plan.steps
         # Checking may cost about a tenth of what training does.
-        affordable = (
-            steps * self._plan.batch_size // (4 * max(validation.summary.rows, 1)) if validation else 0
-        )
-        count = max(min(_CHECKS, affordable), 1)
+        check_cost = 4 * max(validation.summary.rows if validation else 0, 1)
+        count = max(min(_CHECKS, steps * self._plan.batch_size // check_cost), 1)
         due = {steps * (index + 1) // count for index in range(count)} if validation else set()
         checks: list[Check] = []
         least, best_step, best_state, strikes, losses = math.inf, steps, None, 0, []
@@ -118,16 +115,16 @@ class TrainingLoop:
         return checks, best_step
 
     def _measure(self, validation: Selection) -> tuple[dict[str, Metrics], float]:
-        """The metrics, and the log loss after calibration: what that will mend is no reason to stop."""
+        """The metrics, and the log loss after calibration, since a miscalibration is no reason to stop."""
         scored = score(self._learner, self._batcher, validation)
         fitted = fit_calibration(scored.logits, scored.position_effects, scored.rows)
-        mended = scored._replace(logits=fitted.apply(scored.logits, scored.rows.is_new)).at_their_positions()
-        return measure_groups(scored.at_their_positions()), float(
-            np.average(mended.losses, weights=mended.weight)
-        )
+        logits = fitted.apply(scored.logits, scored.rows.is_new)
+        calibrated = scored._replace(logits=logits).at_their_positions()
+        loss = float(np.average(calibrated.losses, weights=calibrated.weight))
+        return measure_groups(scored.at_their_positions()), loss
 
     def _steps(self, model: CtrModel, title: str, steps: int) -> Iterator[torch.Tensor]:
-        """The rate holds for the first half, and then falls to zero."""
+        """Yields each step's loss. The learning rate is constant for the first half, then falls to zero."""
         learner = self._learner
         optimizer = self._optimizer(model, steps)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -142,9 +139,8 @@ class TrainingLoop:
                 table, sample = learner.posterior.sample(batch.rows)
                 loss = self._loss(model.train(), batch, table)
                 optimizer.zero_grad()
-                (
-                    self._rows.summary.rows * loss + _POSITION_PRIOR * learner.position_bias.square().sum()
-                ).backward()
+                penalty = _POSITION_PRIOR * learner.position_bias.square().sum()
+                (self._rows.summary.rows * loss + penalty).backward()
                 average_gradients([*parameters, sample.z])
                 optimizer.step()
                 learner.posterior.update(sample, self._step, _TABLE_RATE * pace)
@@ -160,31 +156,22 @@ class TrainingLoop:
         with torch.autocast(learner.device.type, torch.bfloat16, enabled=self._mixed_precision):
             logits = model.score(inputs, model.ad_tables(batch.ads, table), table).float() + learner.bias
         # Sampling the non-clicks raised the odds by 1 / rate; the model itself learns the true ones.
-        logits = (
-            logits + learner.position_bias.index_select(0, inputs["position"].long()) - inputs["rate"].log()
-        )
-        total = nn.functional.binary_cross_entropy_with_logits(
-            logits, inputs["click"].float(), reduction="sum"
-        )
+        position_effects = learner.position_bias.index_select(0, inputs["position"].long())
+        logits = logits + position_effects - inputs["rate"].log()
+        total = binary_cross_entropy_with_logits(logits, inputs["click"].float(), reduction="sum")
         return total * (world_size() / len(batch.inputs["click"]))
 
     def _batches(self, steps: int) -> Iterator[Batch]:
-        """Each is made while the step before it runs, which keeps a GPU fed."""
+        """Makes each batch during the step before it, on one thread so that the seed decides the order."""
         shuffled = self._rows.shuffled(self._plan.batch_size, self._random)
 
-        def make() -> Batch:
+        def make(_: int) -> Batch:
             return self._batcher.batch(next(shuffled), self._random, self._paired).to(self._learner.device)
 
-        with ThreadPoolExecutor(1) as thread:
-            ahead = thread.submit(make)
-            for step in range(1, steps + 1):
-                batch = ahead.result()
-                if step < steps:
-                    ahead = thread.submit(make)
-                yield batch
+        return prefetch(make, range(steps), depth=1, threads=1)
 
     def _optimizer(self, model: CtrModel, steps: int) -> torch.optim.AdamW:
-        """Layers have no prior, so they decay instead, over about the length of the training."""
+        """Dense layers have no prior, so they get weight decay, scaled to the length of the training."""
         learner = self._learner
         own = dict(model.named_parameters())
         layers = [p for name, p in own.items() if name.endswith(("weight", ".bias"))]
@@ -204,7 +191,7 @@ class TrainingLoop:
         return optimizer
 
     def _state_of(self, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
-        """Adam updates these in place, so the learner's view of them stays current."""
+        """The optimiser's tensors by name. Adam updates them in place, so they stay current."""
         return {
             f"{moment}/{name}": tensor
             for name, parameter in self._learner.named_parameters()

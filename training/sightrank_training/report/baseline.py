@@ -1,4 +1,4 @@
-"""The yardstick for RelaImpr: each ad's past click rate, times each user's."""
+"""The baseline for RelaImpr: each ad's past click rate, times each user's."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def compare_with_baseline(trial: Trial) -> Comparison:
     click, ads, users = map(np.concatenate, zip(*blocks, strict=True))
 
     def lift(seen: Array, asked: Array) -> Array:
-        """Clicks over expected clicks, shrunk to 1. No user is -1, which counts as one more user."""
+        """Clicks over expected clicks, shrunk towards 1. Rows without a user count as one more user."""
         size = dataset.token_count + 1
         clicks, shown = np.bincount(seen + 1, click, size), np.bincount(seen + 1, None, size)
         lifts: Array = (clicks + _PRIOR_CLICKS) / (shown * click.mean() + _PRIOR_CLICKS)

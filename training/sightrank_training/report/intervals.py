@@ -1,17 +1,18 @@
 """Intervals for the differences between models. Ads are resampled whole, since an ad's rows err together."""
 
+import math
 from collections.abc import Callable
 from typing import TypedDict
 
 import numpy as np
 
 from sightrank.arrays import Array
-from sightrank.evaluation import Metrics, Predictions, measure_groups
+from sightrank.evaluation import Metrics, Predictions, auc_by_weights, measure_groups
 
 _RESAMPLES = 400
 
-Statistic = Callable[[Array], float]
-"""Of rows that are counted these many times each."""
+Statistic = Callable[[Array], float | None]
+"""A metric of some rows, as a function of their weights."""
 
 
 class Change(TypedDict):
@@ -31,15 +32,15 @@ class Row(TypedDict):
 
 
 def paired_rows(variants: dict[str, Predictions]) -> list[Row]:
-    """All must have scored the same rows. The first is the baseline."""
+    """Compares each variant with the first. All must have scored the same rows."""
     baseline = next(iter(variants.values()))
 
     def changes(rows: Predictions) -> dict[str, Change | None]:
-        measures = {"new_auc": ("new", _auc), "old_auc": ("old", _auc), "logloss": ("all", _log_loss)}
-        return {
-            name: None if rows is baseline else _change(rows.groups()[group], baseline.groups()[group], of)
-            for name, (group, of) in measures.items()
-        }
+        def change(group: str, of: Callable[[Predictions], Statistic]) -> Change | None:
+            return None if rows is baseline else _change(rows.groups()[group], baseline.groups()[group], of)
+
+        aucs = {f"{group}_auc": change(group, auc_by_weights) for group in ("new", "old")}
+        return aucs | {"logloss": change("all", _log_loss)}
 
     return [
         Row(variant=name, metrics=measure_groups(rows), changes=changes(rows))
@@ -56,31 +57,17 @@ def _change(
     ours, theirs, random = of(rows), of(baseline), np.random.default_rng(0)
 
     def change(counts: Array) -> float:
-        return ours(counts[places]) / theirs(counts[places]) - 1
+        weights = counts[places] * rows.weight
+        return (ours(weights) or 0.0) / (theirs(weights) or math.nan) - 1
 
     # A Bayesian bootstrap: no ad's weight is ever zero, so every resample has both labels.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        resampled = [change(random.exponential(size=len(ads))) for _ in range(_RESAMPLES)]
+    resampled = [change(random.exponential(size=len(ads))) for _ in range(_RESAMPLES)]
     if not np.isfinite(resampled).all():
         return None
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    return Change(value=float(change(np.ones(len(ads)))), low=low, high=high)
-
-
-def _auc(rows: Predictions) -> Statistic:
-    """Sorts once, where `evaluation.auc` would for each resample."""
-    levels = np.unique(rows.pctr, return_inverse=True)[1]
-
-    def auc(counts: Array) -> float:
-        clicks, others = (
-            np.bincount(levels, counts * rows.weight * kind) for kind in (rows.click, ~rows.click)
-        )
-        share: float = clicks @ (others.cumsum() - others / 2) / (clicks.sum() * others.sum())
-        return share
-
-    return auc
+    return Change(value=change(np.ones(len(ads))), low=low, high=high)
 
 
 def _log_loss(rows: Predictions) -> Statistic:
     losses = rows.losses
-    return lambda counts: float(np.average(losses, weights=counts * rows.weight))
+    return lambda weights: float(np.average(losses, weights=weights))

@@ -1,7 +1,7 @@
 """A log, read once and kept on disk as encoded blocks, so that memory grows only with the vocabulary.
 
-Beside its features' arrays, a block holds for each row: `ad` (a place in `Dataset.ads`), `click`, `rate`
-(the share of non-clicks kept), `time`, `order` (its place in the log), `position` and `draw` (uniform).
+Beside its features' tensors, a block holds for each row: `ad` (an index into `Dataset.ads`), `click`, `rate`
+(the share of non-clicks kept), `time`, `order` (its row number), `position` and `draw` (uniform).
 """
 
 import math
@@ -17,10 +17,9 @@ from safetensors.numpy import load_file, save_file
 from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions, encode_ads
-from sightrank.features.columns import distinct, encode_columns
-from sightrank.features.feature_map import TOKEN_TYPES, FeatureMap
-from sightrank.features.values import token
-from sightrank.features.vocabulary import GrowingVocabulary, Vocabulary
+from sightrank.features.feature_map import FeatureMap
+from sightrank.features.types import Lookups, distinct
+from sightrank.features.vocabulary import GrowingVocabulary, Vocabulary, token
 from sightrank.parallel import batched
 from sightrank.progress import note, progress
 from sightrank.spec import Spec
@@ -35,32 +34,32 @@ _BLOCK_ROWS = 16_384
 
 
 class Dataset:
-    """Tokens have provisional rows here, in order of appearance; a `Layout` maps them to a model's."""
+    """Tokens get provisional rows here, in order of appearance. A `Layout` maps them to a model's rows."""
 
     def __init__(self, spec: Spec, log: Table, folder: Path, erased: Mapping[str, float]) -> None:
         self.spec = spec
         self._folder = folder
         numbers = count(1)
         self.vocabularies: dict[str, Vocabulary] = {
-            name: GrowingVocabulary(numbers, feature.type != "category", is_id=name not in spec.features)
+            name: GrowingVocabulary(numbers, *spec.token_rules(name))
             for name, feature in spec.inputs.items()
-            if feature.type in TOKEN_TYPES
+            if feature.kind.has_tokens
         }
-        self._feature_map = FeatureMap(spec, self.vocabularies)
+        self._feature_map = FeatureMap(spec, self.vocabularies, spec.tensors())
+        self.token_tensors = spec.token_tensors()
         self.rows = self.blocks = 0
         self.ads: list[Ad] = []
         self.ad_tokens = np.zeros(0, np.int32)
         self._logged_ads = [LoggedAd("", {})]
-        self._places: dict[object, int] = {}
+        self._indices: dict[object, int] = {}
         self._last_seen = np.zeros(0)
         self._in_catalogue = np.zeros(0, bool)
         self._read(log, erased)
 
     def _read(self, log: Table, erased: Mapping[str, float]) -> None:
         data = self.spec.data
-        position = data.position or (
-            POSITION if log.is_built and POSITION not in self.spec.features else None
-        )
+        is_built = log.is_built and POSITION not in self.spec.features
+        position = data.position or (POSITION if is_built else None)
         extra: dict[str | None, Kind] = {data.label: "label", data.time: "time", position: "number"}
         kinds = log_kinds(self.spec, log) | {name: kind for name, kind in extra.items() if name}
         random, dropped = np.random.default_rng(self.spec.train.seed), 0
@@ -71,11 +70,8 @@ class Dataset:
                 dropped += len(whole) - len(batch)
                 if len(batch):
                     rate = sampling_rate(log, batch, data.negative_sampling_rate)
-                    extras = {
-                        "rate": np.full(len(batch), rate, np.float32),
-                        "draw": random.random(len(batch), "f"),
-                    }
-                    self._spool(self._encode(batch, position) | extras)
+                    extras = {"rate": np.full(len(batch), rate, "f"), "draw": random.random(len(batch), "f")}
+                    self._write_blocks(self._encode(batch, position) | extras)
         log.check_bad_rows(data.skip_bad_rows)
         if dropped:
             note(f"Left out {dropped:,} rows of deleted users")
@@ -84,37 +80,37 @@ class Dataset:
 
     def _without_erased(self, batch: pa.RecordBatch, erased: Mapping[str, float]) -> pa.RecordBatch:
         data = self.spec.data
-        users, places = distinct(batch[data.user_id])
-        until = np.array([erased.get(content_hash(token(user)), -math.inf) for user in users])[places]
+        users, indices = distinct(batch[data.user_id])
+        until = np.array([erased.get(content_hash(token(user)), -math.inf) for user in users])[indices]
         return batch.filter((batch[data.time].to_numpy() if data.time else 0) > until)
 
     def _encode(self, batch: pa.RecordBatch, position: str | None) -> Arrays:
         data = self.spec.data
-        block = encode_columns(self._feature_map, "request", batch, self._locate)
-        block |= encode_columns(self._feature_map, "candidate", batch, self._locate)
-        seen, places = logged_ads(self.spec, batch)
-        block["ad"] = np.array([*map(self._place, seen)], np.int32)[places]
+        block = self._feature_map.encode_columns("request", batch, Lookups(self._locate))
+        block |= self._feature_map.encode_columns("candidate", batch, Lookups(self._locate))
+        seen, indices = logged_ads(self.spec, batch)
+        block["ad"] = np.array([*map(self._index, seen)], np.int32)[indices]
         block["click"] = batch[data.label].to_numpy(zero_copy_only=False)
         block["order"] = np.arange(self.rows, self.rows + len(batch))
         block["time"] = batch[data.time].to_numpy() if data.time else block["order"].astype(np.float64)
-        slots = batch[position].to_numpy(zero_copy_only=False) if position else np.full(len(batch), np.nan)
-        block["position"] = np.nan_to_num(slots.clip(0, POSITIONS - 2) + 1).astype(np.int8)
+        positions = batch[position].to_numpy(False) if position else np.full(len(batch), np.nan)
+        block["position"] = np.nan_to_num(positions.clip(0, POSITIONS - 2) + 1).astype(np.int8)
         unseen = np.full(len(self._logged_ads) - len(self._last_seen), -math.inf)
         self._last_seen = np.concatenate([self._last_seen, unseen])
         np.maximum.at(self._last_seen, block["ad"], block["time"])
         return block
 
-    def _place(self, logged_ad: LoggedAd) -> int:
-        key = msgspec.msgpack.encode(logged_ad) if logged_ad.said else logged_ad.ad_id
-        if (place := self._places.get(key)) is None:
-            place = self._places[key] = len(self._logged_ads)
+    def _index(self, logged_ad: LoggedAd) -> int:
+        key = msgspec.msgpack.encode(logged_ad) if logged_ad.values else logged_ad.ad_id
+        if (index := self._indices.get(key)) is None:
+            index = self._indices[key] = len(self._logged_ads)
             self._logged_ads.append(logged_ad)
-        return place
+        return index
 
     def _locate(self, ad_ids: list[str]) -> Array:
-        return np.array([self._place(LoggedAd(ad_id, {})) if ad_id else 0 for ad_id in ad_ids], np.int32)
+        return np.array([self._index(LoggedAd(ad_id, {})) if ad_id else 0 for ad_id in ad_ids], np.int32)
 
-    def _spool(self, arrays: Arrays) -> None:
+    def _write_blocks(self, arrays: Arrays) -> None:
         rows = len(arrays["click"])
         for start in range(0, rows, _BLOCK_ROWS):
             block = {name: array[start : start + _BLOCK_ROWS] for name, array in arrays.items()}
@@ -123,33 +119,28 @@ class Dataset:
         self.rows += rows
 
     def latest_ads(self, stored: Mapping[str, Ad]) -> list[Ad]:
-        """Each ad as the log last described it: the catalogue, where there is no file of ads."""
+        """Each ad as the log last described it. These stand in for a file of ads where there is none."""
         ads: dict[str, Ad] = {}
-        for place in np.argsort(self._last_seen, kind="stable").tolist():
-            ad_id, said = logged_ad = self._logged_ads[place]
+        for index in np.argsort(self._last_seen, kind="stable").tolist():
+            ad_id, values = logged_ad = self._logged_ads[index]
             # An ad that was served before its upload must leave its ID free for its advertiser.
-            awaits_upload = IMAGE_HASH in said and not said[IMAGE_HASH] and ad_id not in stored
-            if self._last_seen[place] > -math.inf and not awaits_upload:
+            awaits_upload = IMAGE_HASH in values and not values[IMAGE_HASH] and ad_id not in stored
+            if self._last_seen[index] > -math.inf and not awaits_upload:
                 before = ads.get(ad_id) or stored.get(ad_id) or Ad(ad_id)
-                ads[ad_id] = logged_ad.over(Ad(ad_id, before.features, before.image_sha256))
+                ads[ad_id] = logged_ad.applied_to(Ad(ad_id, before.features, before.image_sha256))
         return list(ads.values())
 
     def resolve(self, catalogue: Mapping[str, Ad]) -> None:
         """Gives the log's ads their features, once the catalogue is known."""
-        self.ads = [
-            logged_ad.over(catalogue.get(logged_ad.ad_id) or Ad(logged_ad.ad_id))
-            for logged_ad in self._logged_ads
-        ]
+        self.ads = [ad.applied_to(catalogue.get(ad.ad_id) or Ad(ad.ad_id)) for ad in self._logged_ads]
         self._in_catalogue = np.array([ad.ad_id in catalogue and not ad.deleted for ad in self.ads])
-        self.ad_tokens = np.array(
-            self.vocabularies[self.spec.data.ad_id].rows_of([ad.ad_id for ad in self.ads])
-        )
-        self._places = {}
+        ad_ids = [ad.ad_id for ad in self.ads]
+        self.ad_tokens = np.array(self.vocabularies[self.spec.data.ad_id].rows_of(ad_ids))
+        self._indices = {}
 
     def encoded_ads(self, encoders: EncoderVersions, encodings: Encodings) -> Arrays:
-        return stacked(
-            [encode_ads(self._feature_map, encoders, ads, encodings) for ads in batched(self.ads, 20_000)]
-        )
+        chunks = batched(self.ads, 20_000)
+        return stacked([encode_ads(self._feature_map, encoders, ads, encodings) for ads in chunks])
 
     @property
     def token_count(self) -> int:
@@ -157,12 +148,12 @@ class Dataset:
 
     def block(self, index: int) -> Arrays:
         block: Arrays = load_file(self._folder / str(index))
-        if "histories" in block:
-            block["histories"] *= self._in_catalogue[block["histories"]]
+        if "request_histories" in block:
+            block["request_histories"] *= self._in_catalogue[block["request_histories"]]
         return block
 
     def users(self, block: Arrays) -> Array:
-        """Provisional rows, and -1 for no user."""
+        """Each row's user as a provisional row, or -1 for none."""
         if not (column := self.spec.data.user_id):
             return np.full(len(block["click"]), -1)
         users = block["request_categories"][:, 0]

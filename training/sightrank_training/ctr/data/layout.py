@@ -12,13 +12,9 @@ from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.selection import Selection
 
 
-def is_tokens(name: str) -> bool:
-    return name.endswith(("_categories", "_lists"))
-
-
 @dataclass(frozen=True)
 class Layout:
-    """`counts` (rows that used a token) and `last_seen` have an entry for each row of the table."""
+    """`counts` (log rows that used a token) and `last_seen` have an entry for each row of the table."""
 
     vocabularies: dict[str, Vocabulary]
     counts: Array
@@ -32,7 +28,7 @@ class Layout:
         return slice(vocabulary.unknown, vocabulary.unknown + len(vocabulary))
 
     def translation(self, vocabularies: dict[str, Vocabulary], size: int) -> Array:
-        """For each of `size` rows of other vocabularies, its row here: the unknown one, if it has none."""
+        """Maps each of `size` rows of other vocabularies to its row here, or to the unknown row."""
         rows = np.zeros(size, np.int32)
         for name, theirs in vocabularies.items():
             ours = self.vocabularies[name]
@@ -45,7 +41,7 @@ class Layout:
 def lay_out(
     rows: Selection, ads: Arrays, first_row: int, parent: Layout | None, forget: Callable[[str], bool]
 ) -> Layout:
-    """A parent's tokens stay, unless long unseen, or a user to `forget`."""
+    """Gives a row to each token with enough support. A parent's tokens stay, unless stale or forgotten."""
     dataset, data = rows.dataset, rows.dataset.spec.data
     counts, last_seen, ads_with = _count(rows, ads)
     oldest = rows.summary.last_time - dataset.spec.train.forget_after_days * DAY if data.time else -np.inf
@@ -73,14 +69,14 @@ def lay_out(
 
 
 def _support(dataset: Dataset, name: str, rows: Array, ads: Array) -> Array:
-    """Rare values train the unknown row instead; a word on one ad would only be another name for its ID."""
+    """Which tokens are common enough for a row of their own. The others train the unknown row."""
     spec = dataset.spec
     if name in (spec.data.ad_id, spec.data.user_id):
         return rows >= 1
     feature = spec.features[name]
     if feature.side != "ad":
         return rows >= 2
-    return ads >= (3 if feature.type == "words" else 2)
+    return ads >= feature.kind.min_ads
 
 
 def _count(rows: Selection, ads: Arrays) -> tuple[Array, Array, Array]:
@@ -95,10 +91,10 @@ def _count(rows: Selection, ads: Arrays) -> tuple[Array, Array, Array]:
 
     for block in rows:
         np.maximum.at(ad_seen, block["ad"], block["time"])
-        for tokens in (array for name, array in block.items() if is_tokens(name)):
+        for tokens in (array for name, array in block.items() if name in rows.dataset.token_tensors):
             np.add.at(counts, tokens.ravel(), 1)
             np.maximum.at(last_seen, tokens.ravel(), spread(block["time"], tokens))
-    for tokens in (array for name, array in ads.items() if is_tokens(name)):
+    for tokens in (array for name, array in ads.items() if name in rows.dataset.token_tensors):
         np.add.at(counts, tokens.ravel(), spread(impressions, tokens))
         np.add.at(ads_with, tokens.ravel(), spread((impressions > 0).astype(np.int64), tokens))
         np.maximum.at(last_seen, tokens.ravel(), spread(ad_seen, tokens))

@@ -23,7 +23,7 @@ def rows_of(block: Arrays, chosen: Array | slice) -> Arrays:
 
 @dataclass(frozen=True)
 class Summary:
-    """`impressions` counts rows by place in `Dataset.ads`. `shown` undoes the sampling of non-clicks."""
+    """`impressions` counts rows for each of `Dataset.ads`. `shown` also counts the dropped non-clicks."""
 
     rows: int
     clicks: int
@@ -65,26 +65,26 @@ class Selection:
             clicks += int(block["click"].sum())
             shown += float(np.where(block["click"], 1, 1 / block["rate"]).sum())
             first, last = min(first, block["time"].min()), max(last, block["time"].max())
-            kept = {
-                name: array for name, array in block.items() if not name.endswith(("_lists", "_categories"))
-            }
+            kept = {name: array for name, array in block.items() if name not in self.dataset.token_tensors}
             samples.append(rows_of(kept, np.arange(0, len(block["click"]), stride)))
         sample = stacked(samples) if samples else {}
         return Summary(int(impressions.sum()), clicks, shown, float(first), float(last), impressions, sample)
 
     def newest(self, share: float) -> tuple[Choose, float]:
-        """The last rows, and the time before them. If too many rows share one time, the last in the log."""
+        """Chooses the newest share of the rows, and gives the time just before them.
+
+        If too many rows share one time, it takes those that come last in the log.
+        """
         sample = self.summary.sample
         cutoff = float(np.quantile(sample["time"], 1 - share, method="lower"))
         if (sample["time"] > cutoff).mean() >= share / 4:
             return lambda block: block["time"] > cutoff, cutoff
-        last = np.quantile(
-            sample["order"][sample["time"] >= cutoff], 1 - share / (sample["time"] >= cutoff).mean()
-        )
+        late = sample["time"] >= cutoff
+        last = np.quantile(sample["order"][late], 1 - share / late.mean())
         return lambda block: (block["time"] >= cutoff) & (block["order"] > last), self.summary.last_time
 
     def shuffled(self, batch_size: int, random: np.random.Generator) -> Iterator[Arrays]:
-        """Full batches without end. Each epoch mixes a few blocks at a time, drawn from all over the log."""
+        """Yields full batches for ever. Each epoch mixes a few blocks at a time, from all over the log."""
         left: list[Arrays] = []
         while True:
             order = random.permutation(self.dataset.blocks)
@@ -92,7 +92,5 @@ class Selection:
                 pool = stacked([*left, *map(self._block, indices)])
                 places = random.permutation(len(pool["click"]))
                 whole = len(places) - len(places) % batch_size
-                yield from (
-                    rows_of(pool, places[start : start + batch_size]) for start in range(0, whole, batch_size)
-                )
+                yield from (rows_of(pool, rows) for rows in places[:whole].reshape(-1, batch_size))
                 left = [rows_of(pool, places[whole:])]

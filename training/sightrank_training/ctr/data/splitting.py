@@ -1,4 +1,4 @@
-"""Holds out rows and whole ads. Rows alone cannot show a model that has memorised its ads."""
+"""Holds out rows and whole ads. Held-out rows alone cannot show that a model has memorised its ads."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -42,24 +42,23 @@ def split(rows: Selection, hold_out_ads: bool) -> Split:
     held_clicks = np.unique(np.concatenate([[np.iinfo(np.int64).max], *clicks]))
     held_clicks = held_clicks[held_clicks >= 0]
 
-    def without_held_out_clicks(block: Arrays) -> Arrays:
+    def without_held_clicks(block: Arrays) -> Arrays:
         """A click appears in its user's later histories, which would give its label away."""
-        histories = block["histories"]
+        histories = block["request_histories"]
         keys = pairs(dataset.users(block)[:, None, None], histories)
         leaks = held_ads[histories] | (held_clicks[held_clicks.searchsorted(keys)] == keys)
-        return block | {"histories": histories * ~leaks}
+        return block | {"request_histories": histories * ~leaks}
 
-    def without_held_out_ads(block: Arrays) -> Arrays:
-        """The final model will know most ads in a history, and its calibration comes from these rows."""
-        return block | {"histories": block["histories"] * ~held_ads[block["histories"]]}
+    def without_held_ads(block: Arrays) -> Arrays:
+        """The final model will know most ads in a history, so calibration must not see these as new."""
+        histories = block["request_histories"]
+        return block | {"request_histories": histories * ~held_ads[histories]}
 
-    return Split(
-        replace(training, edit=without_held_out_clicks), replace(validation, edit=without_held_out_ads)
-    )
+    return Split(replace(training, edit=without_held_clicks), replace(validation, edit=without_held_ads))
 
 
 def _choose_ads(rows: Selection, share: float) -> Array:
-    """For each place in `Dataset.ads`, whether its ad is held out. None may be a large part of the result."""
+    """Marks which of `Dataset.ads` are held out. It skips any ad that would dominate the held-out rows."""
     dataset, budget = rows.dataset, share * rows.summary.rows
     impressions = np.bincount(dataset.ad_tokens, rows.summary.impressions)
     eligible = np.flatnonzero((impressions > 0) & (impressions <= budget / 3))

@@ -5,17 +5,17 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from sightrank.registry.model_card import TRAITS
-from sightrank_training.ctr.models.fields import Fields, Tensors
+from sightrank_training.ctr.models.fields import Fields
+from sightrank_training.tensors import Tensors
 
 
 class CtrModel(nn.Module, ABC):
-    """The embedding table is an input, so training can pass only a batch's rows, and scorers share it."""
+    """Takes the embedding table as an input, so training can pass a batch's rows and scorers share it."""
 
     paired = False
-    """Whether the join is cheap enough to score each row of a small log twice: as an old ad's and as new."""
+    """Whether to score a small log's rows both with the ad's ID and without, which beats random dropout."""
     crosses = 0
-    """How many ad values this model wants to be told of, in `ad_crosses`."""
+    """How many of the commonest ad values the model crosses with the request, through `ad_crosses`."""
 
     def __init__(self, fields: Fields) -> None:
         super().__init__()
@@ -23,10 +23,10 @@ class CtrModel(nn.Module, ABC):
 
     @abstractmethod
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
-        """Runs once for each ad, and gives its stored tables, whose names start with `ad_`.
+        """Runs once for each ad, and gives the tables that scorers store.
 
-        Each table costs a cache miss for each candidate, so whatever is linear shares one: `ad_vector`,
-        whose last column is the ad's bias. Its product with the request's `vector` is part of the logit.
+        Each table costs a cache miss for each candidate, so every linear term shares one, `ad_vector`. Its
+        last column is the ad's bias, and its product with the request's `vector` is part of the logit.
         """
 
     @abstractmethod
@@ -38,10 +38,10 @@ class CtrModel(nn.Module, ABC):
         return self.dot(request["vector"], ads["ad_vector"])
 
     def dot(self, vectors: Tensor, others: Tensor) -> Tensor:
-        """Row by row, or one row with all.
+        """The dot product of each row with its partner, or of one row with every other.
 
-        Serving sums in double precision. In single, the rounding depends on a row's place in memory, so
-        two equal ads would not tie.
+        Serving sums in double precision. In single precision the rounding depends on a row's address, so two
+        equal ads would not tie.
         """
         if not self.training:
             vectors, others = vectors.double(), others.double()
@@ -53,18 +53,15 @@ class CtrModel(nn.Module, ABC):
 
     def ad_tables(self, ads: Tensors, table: Tensor) -> Tensors:
         fields = self.fields.ad(ads, table)
-        return self.ad_part(fields, ads) | self.fields.traits(fields)
+        return self.ad_part(fields, ads) | self.fields.item_embeddings(fields)
 
     def score(self, inputs: Tensors, ad_tables: Tensors, table: Tensor) -> Tensor:
-        """`candidates` are rows of the ad tables; `owners`, if given, says whose request each belongs to."""
+        """Logits for the ads at `candidate_rows`. `request_rows`, if given, is each candidate's request."""
         request = self.request_part(self.fields.request(inputs | ad_tables, table))
-        if "owners" in inputs:
-            request = {name: part.index_select(0, inputs["owners"]) for name, part in request.items()}
-        ads = {
-            name: rows.index_select(0, inputs["candidates"])
-            for name, rows in ad_tables.items()
-            if name != TRAITS
-        }
+        if "request_rows" in inputs:
+            request = {name: part.index_select(0, inputs["request_rows"]) for name, part in request.items()}
+        rows = inputs["candidate_rows"]
+        ads = {name: t.index_select(0, rows) for name, t in ad_tables.items() if name != "item_embeddings"}
         return self.join(request, ads, self.fields.candidate(inputs, table))
 
 
@@ -73,11 +70,11 @@ def with_one(vectors: Tensor) -> Tensor:
 
 
 def is_single(request: Tensor) -> bool:
-    """While exporting, a length that may vary is not an `int`."""
+    """Whether there is always one request. While exporting, a length that may vary is not an `int`."""
     return isinstance(rows := request.shape[0], int) and rows == 1
 
 
 def mlp(sizes: list[int]) -> nn.Sequential:
-    """From the pre-activations of a first layer of `sizes[0]` units, which its caller splits by side."""
+    """The layers after the first, which the caller computes as a sum over the sides."""
     layers = [(nn.ReLU(), nn.Linear(inputs, outputs)) for inputs, outputs in pairwise(sizes)]
     return nn.Sequential(*(module for layer in layers for module in layer))

@@ -4,21 +4,25 @@ A linear map is a sum of rows weighted by its input, so the models keep those ma
 one prior and one optimiser serve everything. Blocks come first in the table, at fixed places.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
+PRIOR_SCALE = 0.15
+
 
 class Block(NamedTuple):
-    """A `behavioural` block learns from who clicked what, as IDs do, and takes their weaker prior.
+    """A run of rows, with its prior's initial `scale`.
 
-    A `capped` block's scale is not learnt: it would grow to memorise ads, whose rows are not independent.
+    A `behavioural` block learns from who clicked what, as IDs do, and has their weaker prior. A `capped`
+    block's scale is not learnt, because it would grow until the block memorised ads.
     """
 
     start: int
     size: int
-    behavioural: bool
-    capped: bool
+    scale: float = PRIOR_SCALE
+    behavioural: bool = False
+    capped: bool = False
 
     def of(self, table: Tensor) -> Tensor:
         return table[self.start : self.start + self.size]
@@ -27,9 +31,9 @@ class Block(NamedTuple):
 class Blocks(dict[str, Block]):
     @property
     def end(self) -> int:
-        """Row 0 is padding."""
+        """The first row after the blocks. Row 0, before them, is padding."""
         return 1 + sum(block.size for block in self.values())
 
-    def add(self, name: str, size: int, behavioural: bool = False, capped: bool = False) -> Block:
-        self[name] = Block(self.end, size, behavioural, capped)
+    def add(self, name: str, size: int, **prior: Any) -> Block:
+        self[name] = Block(self.end, size, **prior)
         return self[name]

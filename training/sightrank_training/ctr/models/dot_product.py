@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.base import CtrModel
-from sightrank_training.ctr.models.fields import Tensors
+from sightrank_training.tensors import Tensors
 
 
 class DotProduct(CtrModel):

@@ -1,16 +1,17 @@
-"""Builds the model that a spec asks for."""
+"""Builds the model that a spec asks for. To add a kind, give it a case here and a name in `ModelKind`."""
 
 from functools import partial
 
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
-from sightrank.spec import Side, Spec
+from sightrank.features.types import Side
+from sightrank.spec import Spec
 from sightrank_training.ctr.models.base import CtrModel
 from sightrank_training.ctr.models.factorized import Factorized
 from sightrank_training.ctr.models.fields import Fields, picture_field
 from sightrank_training.ctr.models.two_tower import TwoTower
 from sightrank_training.ctr.models.usm import POOLS, Usm
-from sightrank_training.ctr.models.visual import Codebook
+from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.models.wide_deep import CROSSES, WideDeep
 
 _WIDTH = 16
@@ -19,7 +20,7 @@ _PAPER_HIDDEN = [100, 75, 50, 25]
 _USM_FIELDS: dict[Side, int] = {"request": 3, "ad": 2}
 
 
-def build_model(spec: Spec, encoders: EncoderVersions, codebook: Codebook | None) -> CtrModel:
+def build_model(spec: Spec, encoders: EncoderVersions, codebook: CodebookWeights | None) -> CtrModel:
     model, width = spec.model, spec.model.embedding_dim or _WIDTH
     fields = partial(Fields, spec, encoders, codebook)
     hidden = model.hidden or _PAPER_HIDDEN
@@ -43,16 +44,14 @@ def build_model(spec: Spec, encoders: EncoderVersions, codebook: Codebook | None
 
 
 def _usm_fields(spec: Spec, fields: Fields) -> tuple[list[int], list[int]]:
-    """By default the fields that hold most: lists and text, then IDs and the picture."""
+    """Each side's USM fields, by index. The default prefers lists and text, and then IDs and the picture."""
 
-    def poverty(name: str) -> int:
-        if name not in spec.features:
-            return 1
-        return 2 if spec.features[name].type in ("category", "number") else 0
+    def preference(name: str) -> int:
+        return 1 if name not in spec.features else 2 if spec.features[name].kind.is_scalar else 0
 
     names = {side: fields.names[side] for side in _USM_FIELDS}
     chosen = spec.model.usm_fields or [
-        n for s, most in _USM_FIELDS.items() for n in sorted(names[s], key=poverty)[:most]
+        n for s, most in _USM_FIELDS.items() for n in sorted(names[s], key=preference)[:most]
     ]
     known = [*names["request"], *names["ad"]]
     if unknown := set(chosen) - {*known, picture_field(spec)}:

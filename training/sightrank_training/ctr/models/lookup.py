@@ -24,7 +24,7 @@ def _is_training(table: Tensor) -> bool:
 
 
 class _Bags(torch.autograd.Function):
-    """A row's gradient is a bag too, of the sums that used it. Torch's own way is far slower."""
+    """Sum pooling. A row's gradient is the sum over the bags that used it, so it is a bag too, and fast."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, table: Tensor) -> Tensor:
@@ -36,8 +36,7 @@ class _Bags(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         rows = context.rows.flatten()
-        users = rows.argsort(stable=True) // context.rows.shape[1]
+        bags = rows.argsort(stable=True) // context.rows.shape[1]
         counts = rows.bincount(minlength=context.size)
-        return None, nn.functional.embedding_bag(
-            users, gradient.contiguous(), counts.cumsum(0) - counts, mode="sum"
-        )
+        offsets = counts.cumsum(0) - counts
+        return None, nn.functional.embedding_bag(bags, gradient.contiguous(), offsets, mode="sum")

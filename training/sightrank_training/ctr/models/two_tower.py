@@ -6,11 +6,12 @@ from torch import Tensor, nn
 from sightrank.spec import ModelSpec
 from sightrank_training.ctr.models.base import mlp, with_one
 from sightrank_training.ctr.models.dot_product import DotProduct
-from sightrank_training.ctr.models.fields import Fields, Tensors
+from sightrank_training.ctr.models.fields import Fields
+from sightrank_training.tensors import Tensors
 
 
 class Tower(nn.Module):
-    """Layers around the sum of the fields. They start at zero, and add only what the data bears."""
+    """The sum of the fields, plus an MLP that starts at zero and so adds only what the data supports."""
 
     def __init__(self, fields: int, width: int, hidden: list[int]) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.base import is_single
-from sightrank_training.ctr.models.fields import Tensors
+from sightrank_training.tensors import Tensors
 
 Term = tuple[int, ...]
 
@@ -32,9 +32,9 @@ def field_combinations(request_fields: int, ad_fields: int, rank: int) -> list[T
     """Request fields are numbered first. Past five fields, only those that mix the sides (Eq. 6)."""
     fields = request_fields + ad_fields
     every = [term for size in range(2, rank + 1) for term in combinations(range(fields), size)]
-    return [
-        term for term in every if fields <= _ALL_COMBINATIONS_UP_TO or term[0] < request_fields <= term[-1]
-    ]
+    if fields <= _ALL_COMBINATIONS_UP_TO:
+        return every
+    return [term for term in every if term[0] < request_fields <= term[-1]]
 
 
 def _pooling_matrix(width: int) -> Tensor:
@@ -90,9 +90,7 @@ class Usm(nn.Module):
     def _products(self, fields: Tensor, terms: list[Term]) -> Tensor:
         """[rows, terms, D]."""
         vectors = fields.unbind(1)
-        return torch.stack(
-            [reduce(mul, (vectors[self._fields[field]] for field in term)) for term in terms], 1
-        )
+        return torch.stack([reduce(mul, (vectors[self._fields[f]] for f in term)) for term in terms], 1)
 
     def _one_sided(self, fields: Tensor, terms: list[Term]) -> Tensor | float:
         return self._products(fields, terms).flatten(1) @ self._folded(terms).flatten(0, 1) if terms else 0.0
@@ -103,10 +101,8 @@ class Usm(nn.Module):
         return self._one_sided(fields, self._ad_only), stored
 
     def request_part(self, fields: Tensor) -> tuple[Tensor | float, Tensors]:
-        factors = {
-            f"usm_{index}": self._products(fields, terms)
-            for index, terms in enumerate(self._partners.values())
-        }
+        partners = enumerate(self._partners.values())
+        factors = {f"usm_{index}": self._products(fields, terms) for index, terms in partners}
         return self._one_sided(fields, self._request_only), factors
 
     def join(self, request: Tensors, ads: Tensors, hidden: Tensor) -> Tensor:
@@ -118,13 +114,11 @@ class Usm(nn.Module):
         matrices = self._folded(mixed)
         if is_single(factors[0]):
             # For one request the terms are linear in the stored vectors: build that one matrix.
-            # For each of its rows, that is one small product of the request's factors with the terms' rows.
+            # A batched matrix product builds it over twice as fast as multiplying and summing does.
             groups = matrices.split([len(terms) for terms in self._partners.values()])
             pairs = zip(factors, groups, strict=True)
-            matrix = torch.cat(
-                [factor.permute(2, 0, 1) @ group.transpose(0, 1) for factor, group in pairs]
-            ).flatten(1)
-            return torch.addmm(hidden, ads["ad_usm"], matrix)
+            rows = [factor.permute(2, 0, 1) @ group.transpose(0, 1) for factor, group in pairs]
+            return torch.addmm(hidden, ads["ad_usm"], torch.cat(rows).flatten(1))
         vectors = ads["ad_usm"].unflatten(1, (len(factors), -1)).split(1, dim=1)
         products = torch.cat([factor * vector for factor, vector in zip(factors, vectors, strict=True)], 1)
         return torch.addmm(hidden, products.flatten(1), matrices.flatten(0, 1))

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.base import CtrModel, mlp, with_one
-from sightrank_training.ctr.models.fields import Fields, Tensors
+from sightrank_training.ctr.models.fields import Fields
 from sightrank_training.ctr.models.usm import Usm
+from sightrank_training.tensors import Tensors
 
 CROSSES = 20
 
@@ -31,12 +32,9 @@ class WideDeep(CtrModel):
         self._vector = slice(1, fields.width - crosses)
         width = fields.width - crosses - 1
         sizes = {side: max(len(names), side == "request") for side, names in fields.names.items()}
+        widths = {side: size * width for side, size in sizes.items() if hidden and size}
         self.first = nn.ModuleDict(
-            {
-                side: nn.Linear(size * width, hidden[0], side == "ad")
-                for side, size in sizes.items()
-                if hidden and size
-            }
+            {side: nn.Linear(n, hidden[0], side == "ad") for side, n in widths.items()}
         )
         self.layers = mlp([*hidden, 1])
         # PyTorch's default start weakens the signal at each layer, until the prior prunes every embedding.
@@ -78,9 +76,8 @@ class WideDeep(CtrModel):
             hidden = ads["ad_hidden"] + request["hidden"]
             if vectors is not None:
                 hidden = hidden + self.first["candidate"](vectors.flatten(1))
-            logits = (
-                logits + self.layers(self.usm.join(request, ads, hidden) if self.usm else hidden).flatten()
-            )
+            hidden = self.usm.join(request, ads, hidden) if self.usm else hidden
+            logits = logits + self.layers(hidden).flatten()
         return logits if wide is None else logits + wide[:, 0]
 
 

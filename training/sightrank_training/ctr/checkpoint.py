@@ -1,0 +1,59 @@
+"""Saves a learner in its bundle, and loads it for a warm start."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from sightrank.errors import Conflict
+from sightrank.registry.model_card import ModelCard
+from sightrank.spec import Spec
+from sightrank.storage.workspace import Workspace
+from sightrank_training.ctr.calibration import Calibration
+from sightrank_training.ctr.data.layout import Layout
+from sightrank_training.ctr.learner import Learner, read_codebook
+from sightrank_training.ctr.models.kinds import build_model
+from sightrank_training.tensors import tensors
+
+CHECKPOINT = "training/checkpoint.safetensors"
+
+_FORMAT_1_NAMES = {
+    "fields.numbers.": "fields.embedders.numbers.encodings.",
+    "fields.sentences.": "fields.embedders.sentences.pcas.",
+    "fields.lengths.": "fields.embedders.histories.lengths.",
+    "fields.history_gain": "fields.embedders.histories.gain",
+    "fields.visual.principal.": "fields.picture.pca.",
+    "fields.visual.": "fields.picture.",
+}
+
+
+def stored_spec(card: ModelCard) -> Spec:
+    try:
+        return Spec.model_validate(card.details.spec)
+    except ValueError:
+        raise Conflict(f"{card.id} was trained by a newer Sightrank; upgrade this one") from None
+
+
+def save_learner(learner: Learner, folder: Path) -> None:
+    layout = tensors({"layout/counts": learner.layout.counts, "layout/last_seen": learner.layout.last_seen})
+    saved = learner.state_dict() | layout | {"layout/crossed": learner.ad_statistics.crossed}
+    saved |= {f"adam/{name}": tensor for name, tensor in learner.optimizer_state.items()}
+    (folder / CHECKPOINT).parent.mkdir(exist_ok=True)
+    save_file({name: tensor.cpu().contiguous() for name, tensor in saved.items()}, folder / CHECKPOINT)
+
+
+def load_learner(workspace: Workspace, card: ModelCard) -> Learner:
+    bundle, spec = workspace.bundles.open(card.id), stored_spec(card)
+    saved = load_file(bundle.path(CHECKPOINT))
+    if bundle.manifest.format == 1:
+        if not spec.names(type="ads"):
+            del saved["model.fields.history_gain"]
+        for old, new in _FORMAT_1_NAMES.items():
+            saved = {name.replace(old, new): tensor for name, tensor in saved.items()}
+    counts, last_seen = saved["layout/counts"].numpy(), saved["layout/last_seen"].numpy()
+    model = build_model(spec, card.encoders, read_codebook(workspace, card.encoders))
+    learner = Learner(spec, card.encoders, model, Layout(card.vocabularies(bundle), counts, last_seen))
+    learner.load_state_dict({name: tensor for name, tensor in saved.items() if "/" not in name})
+    learner.ad_statistics.crossed = saved["layout/crossed"]
+    learner.optimizer_state = {n.removeprefix("adam/"): t for n, t in saved.items() if n.startswith("adam/")}
+    learner.calibration = Calibration(**card.details.calibration)
+    return learner
