@@ -54,12 +54,12 @@ def test_a_new_type_and_a_new_kind_train_export_predict_and_serve(workspace, tmp
     monkeypatch.setattr(
         "sightrank_training.ctr.trainer.build_model", lambda *given: Biases(Fields(*given, 1))
     )
-    log, random = impressions(8_000), np.random.default_rng(0)
+    log, random = impressions(8_000), np.random.default_rng(1)
     log["wind"] = random.choice(["N", "E", "S", "W"], 8_000)
     log["click"] = (
         random.random(8_000) < sigmoid(np.select([log["wind"] == p for p in "NS"], [1, -1]))
     ).astype(int)
-    spec = spec_for(tmp_path, log, features={"wind": {"side": "request", "type": "bearing"}})
+    spec = spec_for(tmp_path, log, features={"wind": {"side": "request", "type": "bearing"}}, train={})
     train(workspace, spec, warm_start=False, promote=True)
 
     def served(wind):
@@ -70,7 +70,7 @@ def test_a_new_type_and_a_new_kind_train_export_predict_and_serve(workspace, tmp
     assert [served(wind) for wind in ("N", "NE", "S")] == pytest.approx([0.73, 0.67, 0.27], abs=0.06)
     predict(workspace, spec.data.log, tmp_path / "out.csv", None)
     assert float(read_rows(tmp_path / "out.csv")[0]["pctr"]) == pytest.approx(
-        served(log["wind"][0]), abs=1e-6
+        served(str(log["wind"][0])), abs=1e-6
     )
     with pytest.raises(Invalid, match=r"features\.wind"):
         served("up")

@@ -25,7 +25,11 @@ def commands(command, path):
 names = [*commands(typer.main.get_command(app), "sightrank"), *Settings.model_fields]
 for section in Spec.model_json_schema()["$defs"].values():
     for key, schema in section["properties"].items():
-        names += [f"spec key {key}", *(f"spec key {key} = {value}" for value in schema.get("enum", []))]
+        values = [] if key == "type" else schema.get("enum", [])
+        names += [f"spec key {key}", *(f"spec key {key} = {value}" for value in values)]
+for kind in ("category", "number", "tags", "words", "ads", "sentence"):
+    feature = {"side": "ad" if kind == "sentence" else "request", "type": kind}
+    Spec(data={"log": "log.csv", "label": "click", "ad_id": "ad"}, features={"name": feature})
 for module in (api, errors):
     for name, kind in inspect.getmembers(module, inspect.isclass):
         if kind.__module__ == module.__name__:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
 from typing import NamedTuple
 
 from sightrank.arrays import Array
@@ -22,6 +23,7 @@ class EncoderQueue:
     def __init__(self, encoder: Encoder, capacity: int = 256, timeout_seconds: float = 30) -> None:
         self.encoder, self._capacity, self._timeout_seconds = encoder, capacity, timeout_seconds
         self._jobs: deque[_Job] = deque()
+        self._admission, self._closed = Lock(), False
         self._thread = ThreadPoolExecutor(1, "encoder", initializer=defer_to_scoring)
 
     @property
@@ -30,13 +32,11 @@ class EncoderQueue:
 
     def encode(self, content: bytes | str) -> Encoding:
         job = _Job(self.encoder.prepare(content), Future())
-        if self.depth >= self._capacity:
-            raise Unavailable("the encoder's queue is full; try again")
-        self._jobs.append(job)
-        try:
+        with self._admission:
+            if self._closed or self.depth >= self._capacity:
+                raise Unavailable(f"the encoder {'has stopped' if self._closed else 'is full'}; try again")
+            self._jobs.append(job)
             self._thread.submit(self._encode_waiting)
-        except RuntimeError:
-            raise Unavailable("the encoder has stopped; try again") from None
         try:
             return job.result.result(self._timeout_seconds)
         except TimeoutError:
@@ -45,6 +45,8 @@ class EncoderQueue:
 
     def close(self) -> None:
         """Refuses new work. What was accepted is still finished."""
+        with self._admission:
+            self._closed = True
         self._thread.shutdown(wait=False)
 
     def _encode_waiting(self) -> None:
