@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sightrank.errors import Invalid
+from sightrank.features.schema import FeatureSpec
 from sightrank.spec import load_spec
 from sightrank.tables.sources import BUILT_MARK
 from sightrank_cli.demo.world import World
@@ -28,8 +29,8 @@ def saved(path, columns):
 
 
 def uses(log, ads=None, **given):
-    """Each column's use, with a question mark where the draft could not tell."""
-    guesses = draft(str(log), ads and str(ads), given).guesses
+    """Each column's first use, with a question mark where the draft could not tell."""
+    guesses = draft(str(log), ads and str(ads), given).guesses[::-1]
     return {guess.column: guess.use + "?" * (not guess.sure) for guess in guesses}
 
 
@@ -42,7 +43,7 @@ def test_the_shops_files_give_the_shops_spec(tmp_path):
     assert drafted.data.model_dump(exclude={"log", "ads"}) == written.data.model_dump(exclude={"log", "ads"})
     # A slogan of one word is a category, and only `match` shows that it belongs to a candidate.
     types = {name: feature.type for name, feature in written.features.items()}
-    types |= {"slogan": "category", "description": "category"}
+    types |= {"slogan": "category", "description": "category", "time": "time"}
     assert {name: feature.type for name, feature in drafted.features.items()} == types
     assert set(drafted.names("ad")) == {*written.names("ad"), "description"}
     assert drafted.names("candidate") == ["match"]
@@ -157,7 +158,11 @@ def test_doubts_about_the_ads_file_are_marked(tmp_path):
 
 @pytest.mark.parametrize(
     ("columns", "message"),
-    [({"ad_id": ADS, "click": USERS}, "a label is 1/0"), ({"ad_id": ADS, "x": USERS}, "no column .* label")],
+    [
+        ({"ad_id": ADS, "label": 2 * CLICK - 1, "mobile": USERS % 2}, "'label' holds"),
+        ({"ad_id": ADS, "click": USERS}, "a label is 1/0"),
+        ({"ad_id": ADS, "x": USERS}, "no column .* label"),
+    ],
 )
 def test_a_log_without_a_label_is_refused(tmp_path, columns, message):
     with pytest.raises(Invalid, match=message):
@@ -171,7 +176,7 @@ def test_the_movies_draft_is_their_full_spec(real_data, tmp_path):
     )
     drafted, full = load_spec(out), load_spec(movies / "full.toml")
     assert [column["role"] for column in result["columns"] if not column["sure"]] == []
-    assert drafted.features == full.features
+    assert drafted.features == full.features | {"timestamp": FeatureSpec(side="request", type="time")}
     chosen = {"log", "ads", "split"}
     assert drafted.data.model_dump(exclude=chosen) == full.data.model_dump(exclude=chosen)
 

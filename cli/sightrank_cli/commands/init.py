@@ -22,6 +22,17 @@ def init(
     label: ColumnOption = None,
     ad_id: ColumnOption = None,
     user_id: ColumnOption = None,
+    impressions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="How many impressions each row sums up. The label then counts clicks.",
+            show_default="guessed",
+        ),
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How much each row counts.", show_default="guessed")
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -34,7 +45,7 @@ def init(
 
     if out.exists():
         raise Conflict(f"{out} already exists; remove it, or choose another --out")
-    roles = {"label": label, "ad_id": ad_id, "user_id": user_id}
+    roles = {"label": label, "ad_id": ad_id, "user_id": user_id, "impressions": impressions, "weight": weight}
     drafted = draft(log, ads, {role: column for role, column in roles.items() if column})
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:

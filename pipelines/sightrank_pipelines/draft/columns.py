@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,8 @@ MOSTLY = 0.95
 
 _SAMPLE_ROWS, _SCANNED_ROWS, _MAX_FILES = 50_000, 2_000_000, 24
 _READINGS = pa.struct(
-    {"text": "string", "number": "double", "odd": "bool", "time": "double", "label": "double"}
+    {"text": "string", "number": "double", "odd": "bool"}
+    | dict.fromkeys(("time", "label", "count"), "double")
 )
 
 
@@ -36,6 +39,7 @@ class Column:
     not_numbers: Array
     times: Array
     labels: Array
+    counts: Array
     holds_lists: bool
 
     @cached_property
@@ -74,21 +78,67 @@ class Column:
     def is_unique(self) -> bool:
         return len(self.values) >= MOSTLY * int(self.filled.sum())
 
+    @property
+    def is_binary(self) -> bool:
+        return bool(np.isfinite(self.labels).mean() >= MOSTLY)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether the numbers only name the rows, by counting them or by being huge."""
+        if not (self.is_whole and self.is_unique):
+            return False
+        return bool((np.diff(self.numbers) > 0).mean() >= MOSTLY or np.nanmax(self.numbers) > 1e9)
+
+    def rows_of(self, values: Sequence[str]) -> Array:
+        """A row that holds each of the values, or -1."""
+        rows = {self.values[code]: row for row, code in enumerate(self.codes.tolist()) if code >= 0}
+        return np.array([rows.get(value, -1) for value in values], int)
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        """Each row whose value comes again, and the row where it next does."""
+        order = np.argsort(self.codes, kind="stable")
+        same = (self.codes[order[1:]] == self.codes[order[:-1]]) & self.filled[order[1:]]
+        return order[:-1][same], order[1:][same]
+
+    @cached_property
+    def _chance_to_differ(self) -> float:
+        return float(1 - ((np.bincount(self.codes + 1) / len(self.codes)) ** 2).sum())
+
     def is_fixed_by(self, key: "Column") -> bool:
         """Whether rows with the same key have the same value here, more often than chance would give."""
-        order = np.argsort(key.codes, kind="stable")
-        keys, codes = key.codes[order], self.codes[order]
-        pairs = (keys[1:] == keys[:-1]) & (keys[1:] >= 0)
-        by_chance = pairs.sum() * (1 - ((np.bincount(codes + 1) / len(codes)) ** 2).sum())
-        return bool(by_chance >= 20 and (codes[1:] != codes[:-1])[pairs].sum() <= 0.005 * by_chance)
+        first, second = key._pairs
+        by_chance = len(first) * self._chance_to_differ
+        return bool(by_chance >= 20 and (self.codes[first] != self.codes[second]).sum() <= 0.005 * by_chance)
 
 
-def sample(table: Table) -> list[Column]:
-    """Samples rows evenly from the first two million, and from across a folder's files."""
-    sources = table.sources[:: math.ceil(len(table.sources) / _MAX_FILES)]
-    scanned = _SCANNED_ROWS // len(sources)
-    stride = round(sum(min(source.expected_rows(), scanned) for source in sources) / _SAMPLE_ROWS) or 1
-    batches = [batch for source in sources for batch in _read(table, source, scanned, stride)]
+def named(columns: Sequence[Column], patterns: Sequence[str]) -> Column | None:
+    """The first column with a name that fits, trying the patterns in order."""
+    return next((column for pattern in patterns for column in columns if column.is_called(pattern)), None)
+
+
+class Scan(NamedTuple):
+    """The rows that are read: the share `coverage` of a table. One in `stride` of them is sampled."""
+
+    sources: list[Source]
+    rows_per_file: int
+    stride: int
+    coverage: float
+
+    @classmethod
+    def of(cls, table: Table) -> "Scan":
+        """Takes the first two million rows, from across a folder's files."""
+        sources = table.sources[:: math.ceil(len(table.sources) / _MAX_FILES)]
+        most, sizes = _SCANNED_ROWS // len(sources), [source.expected_rows() for source in sources]
+        scanned = sum(min(size, most) for size in sizes)
+        coverage = scanned / (sum(sizes) or 1) * len(sources) / len(table.sources)
+        return cls(sources, most, round(scanned / _SAMPLE_ROWS) or 1, coverage)
+
+
+def sample(table: Table, scan: Scan) -> list[Column]:
+    """Samples the scanned rows evenly."""
+    sources = scan.sources
+    batches = [batch for source in sources for batch in _read(table, source, scan.rows_per_file, scan.stride)]
     if not any(map(len, batches)):
         raise Invalid(f"{table.location} has no rows")
     rows = pa.Table.from_batches(batches)
@@ -113,20 +163,27 @@ def _read(table: Table, source: Source, scanned: int, stride: int) -> list[pa.Re
         ]
 
 
+def text_of(source: Source, column: str) -> str:
+    """The SQL that reads a cell as one of `Column.values`."""
+    return f"nullif(trim({cell(source, column, 'text').value}), '')"
+
+
 def _readings(source: Source, column: str | None) -> str:
     if column is None:
         return "NULL"
-    number = cell(source, column, "number")
+    number, count = cell(source, column, "number"), cell(source, column, "count")
     return (
-        f"{{text: nullif(trim({cell(source, column, 'text').value}), ''), number: {number.value}, "
+        f"{{text: {text_of(source, column)}, number: {number.value}, "
         f"odd: {number.is_bad}, time: {cell(source, column, 'time').value}, "
-        f"label: ({cell(source, column, 'label').value})::DOUBLE}}"
+        f"label: ({cell(source, column, 'label').value})::DOUBLE, "
+        f"count: CASE WHEN NOT ({count.is_bad}) THEN {count.value} END}}"
     )
 
 
 def _column(name: str, readings: pa.StructArray, holds_lists: bool) -> Column:
-    text, numbers, odd, times, labels = readings.flatten()
+    text, numbers, odd, *others = readings.flatten()
     encoded = pc.dictionary_encode(text)
-    arrays = (encoded.indices.fill_null(-1), numbers, odd.fill_null(False), times, labels)
-    codes, numbers, odd, times, labels = (array.to_numpy(zero_copy_only=False) for array in arrays)
-    return Column(name, encoded.dictionary.to_pylist(), codes, numbers, odd, times, labels, holds_lists)
+    arrays = (encoded.indices.fill_null(-1), numbers, odd.fill_null(False), *others)
+    codes, numbers, odd, times, labels, counts = (array.to_numpy(zero_copy_only=False) for array in arrays)
+    values = encoded.dictionary.to_pylist()
+    return Column(name, values, codes, numbers, odd, times, labels, counts, holds_lists)

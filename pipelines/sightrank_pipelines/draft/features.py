@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sightrank.arrays import Array
 from sightrank.features.types import Side, Words
+from sightrank_pipelines.draft import times
 from sightrank_pipelines.draft.columns import MOSTLY, Column
 from sightrank_pipelines.draft.guess import Guess
+from sightrank_pipelines.draft.leaks import PAST_WORDS
 from sightrank_pipelines.draft.roles import TIME_WORDS, holds_times
 
 REQUEST_ID = "(request|auction|impression|event|session|pageview|row)id"
@@ -45,7 +48,7 @@ def typed(column: Column, ad_ids: Collection[str] = ()) -> Guess:
     if column.is_called(REQUEST_ID):
         return Guess(name, "it names a row or a request, which never comes again")
     if holds_times(column):
-        return Guess(name, "it holds times, which never come again; an age or an hour of the day would help")
+        return Guess(name, "it holds times, and only the row's own and the start of its ad are features")
     if column.mentions(TIME_WORDS) and column.share_matching(r"^\d+[-/.]\w+[-/.]\d+") >= MOSTLY:
         return Guess(name, f"write times such as {column.values[0]} as ISO 8601, like 2026-01-31", sure=False)
     if column.share_matching(r"^(-?\d\.\d{4,}(e-\d+)?\|){2}") > 0.5:
@@ -73,10 +76,8 @@ def typed(column: Column, ad_ids: Collection[str] = ()) -> Guess:
 def _number(column: Column) -> Guess | None:
     """Guesses a number feature, or gives None for numbers that are only codes."""
     if column.is_whole and not (column.mentions(_AMOUNT_WORDS) and column.name_words[-1] != "id"):
-        steps = np.diff(column.numbers)
-        is_serial = column.is_unique and ((steps > 0).mean() >= MOSTLY or np.nanmax(column.numbers) > 1e9)
         repeats = len(column.values) <= max(_FEW_VALUES, column.filled.sum() / 10)
-        if column.mentions(_CODE_WORDS) or repeats or is_serial:
+        if column.mentions(_CODE_WORDS) or repeats or column.is_serial:
             return None
         reason = 'whole numbers, taken for amounts; codes need type "category"'
         return Guess(column.name, reason, sure=False, type="number")
@@ -95,18 +96,25 @@ def _words_per_value(column: Column) -> float:
     return float(np.mean([len(Words.split(value[:1_000])) for value in column.values[:_TEXTS_READ]]))
 
 
-def of_ad(column: Column) -> Guess:
-    """Guesses the use of a column of the ads file."""
+def of_ad(column: Column, shown_at: Array) -> Guess:
+    """Guesses the use of a column of the ads file. `shown_at` is when each of its ads was first seen."""
+    if len(column.values) > 1 and holds_times(column):
+        return times.of_ad(column, shown_at)
     if not (guess := typed(column)).type:
         return guess
-    if column.is_numeric and column.mentions("clicks|ctr|conversions|cvr|spend|revenue"):
+    is_total = column.is_numeric and column.mentions("clicks|ctr|conversions|cvr|spend|revenue")
+    if is_total and not column.mentions(PAST_WORDS):
         reason = "a total over the log's own period would leak the label; add it if it is from before then"
         return Guess(column.name, reason, sure=False)
     return guess._replace(side="ad")
 
 
-def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_ads_file: bool) -> Guess:
-    """Guesses the use of a column that only the log has."""
+def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_ads_file: bool, shown_at: Array) -> Guess:
+    """Guesses the use of a column that only the log has. `shown_at` is each row's time."""
+    if holds_times(column) and column.is_fixed_by(keys.ad):
+        if (guess := times.of_ad(column, shown_at)).type and has_ads_file:
+            return Guess(column.name, "move it to the ads file, where it gives the ad's age", sure=False)
+        return guess
     if not (guess := typed(column, ad_ids)).type:
         return guess
     if guess.type != "ads" and column.is_fixed_by(keys.ad):
@@ -116,12 +124,18 @@ def of_row(column: Column, keys: Keys, ad_ids: Collection[str], has_ads_file: bo
         return _sided(guess, "candidate", why, sure=False)
     if guess.type == "ads" or (keys.user and column.is_fixed_by(keys.user)):
         return _sided(guess, "request", "about the user")
+    if keys.ad.is_unique and not has_ads_file and guess.type in ("words", "sentence"):
+        return guess._replace(side="ad", reason=f"{guess.reason}; each ad has one row")
     if keys.request and not keys.request.is_unique:
         if column.is_fixed_by(keys.request):
             return _sided(guess, "request", "fixed within a request")
         return _sided(guess, "candidate", "it differs within a request")
     if column.mentions(_PAIR_WORDS):
         return _sided(guess, "candidate", "by its name, it differs between a request's ads", sure=False)
+    if keys.ad.is_unique and not has_ads_file:
+        return _sided(
+            guess, "request", 'each ad has one row; if it is about the ad, use side "ad"', sure=False
+        )
     return _sided(guess, "request", "it varies for one ad")
 
 

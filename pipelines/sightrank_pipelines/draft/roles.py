@@ -9,20 +9,19 @@ import numpy as np
 from sightrank.errors import Invalid
 from sightrank.tables.cells import PLAUSIBLE_TIMES
 from sightrank.tables.sources import spelling
-from sightrank_pipelines.draft.columns import MOSTLY, Column
+from sightrank_pipelines.draft.columns import MOSTLY, Column, named
 from sightrank_pipelines.draft.guess import Guess
+from sightrank_pipelines.draft.reports import CLICK_COUNTS
 
-TIME_WORDS = "time|timestamp|ts|date|datetime|epoch|at|when"
+TIME_WORDS = "time|timestamp|ts|date|datetime|epoch|at|when|created|updated|modified|published|launched"
 
 _LABELS = ("(is|was|has|did)?click(ed|s)?", "label|target|y")
 _AD_IDS = ("ad(vert)?(id)?", "(creative|banner)(id)?", "(item|product|offer|listing)(id)?|sku")
 _USER_IDS = ("user(id)?|uid", "(visitor|customer|member|viewer|cookie)(id)?")
+_COUNTERS = "time(stamp)?|ts|date(time)?"
+_ROW_TIMES = "(event|impression|request)?(time|timestamp|ts|date|datetime|epoch|at|when)|day"
 _PICTURE_FILE = r"(?i)\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])($|\?)"
 _PICTURES_CHECKED = 200
-
-
-def _named(columns: Sequence[Column], patterns: Sequence[str]) -> Column | None:
-    return next((column for pattern in patterns for column in columns if column.is_called(pattern)), None)
 
 
 def _others(columns: Sequence[Column], chosen: Column) -> str:
@@ -31,16 +30,17 @@ def _others(columns: Sequence[Column], chosen: Column) -> str:
 
 
 def label(log: Sequence[Column]) -> Guess:
-    binary = [column for column in log if np.isfinite(column.labels).mean() >= MOSTLY]
-    if found := _named(binary, _LABELS):
+    binary = [column for column in log if column.is_binary]
+    if found := named(binary, _LABELS):
         return Guess(found.name, "by its name and its two values", role="label")
-    if found := _named(log, _LABELS[:1]):
-        raise Invalid(
-            f"the column {found.name!r} holds {found.values[:4]}, but a label is 1/0, true/false or yes/no "
-            "on every row; fix it, or name another column with --label"
-        )
+    two_valued = [column for column in log if len(column.values) == 2]
+    if found := named(log, [_LABELS[0], *CLICK_COUNTS]) or named(two_valued, _LABELS):
+        return Guess(found.name, "by its name", role="label")
     if not (binary := [column for column in binary if 0 < np.nanmean(column.labels) < 1]):
-        raise Invalid("no column of the log holds a click label, such as 1/0, true/false or yes/no")
+        raise Invalid(
+            "no column of the log holds a click label, such as 1/0, true/false or yes/no; "
+            "for a report of counts, name them with --label and --impressions"
+        )
     found = min(binary, key=lambda column: (not column.mentions("click.*"), np.nanmean(column.labels)))
     reason = f"it has two values, but its name does not say that it is the click{_others(binary, found)}"
     return Guess(found.name, reason, sure=False, role="label")
@@ -49,8 +49,9 @@ def label(log: Sequence[Column]) -> Guess:
 def ad_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
     if ads:
         return _shared_id(log, ads)
-    if found := _named(log, _AD_IDS):
+    if found := named(log, _AD_IDS):
         return Guess(found.name, "by its name", role="ad_id")
+    log = [column for column in log if not (holds_times(column) or column.is_called(_COUNTERS))]
     keys = [c for c in log if c.filled.mean() >= MOSTLY and 1 < len(c.values) <= len(c.codes) / 3]
     if not keys:
         raise Invalid("no column of the log looks like an ad's ID; name it with --ad-id")
@@ -64,9 +65,9 @@ def _shared_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
     keys = {spelling(column.name): column for column in ads if column.is_unique and column.filled.all()}
     listed = {spelling(column.name): column for column in ads}
     shared = [column for column in log if spelling(column.name) in listed]
-    if found := _named(shared, _AD_IDS):
+    if found := named(shared, _AD_IDS):
         return Guess(found.name, "by its name, which both files have", role="ad_id")
-    if found := _named(log, _AD_IDS[:1]):
+    if found := named(log, _AD_IDS[:1]):
         raise Invalid(f"the ads file has no column {found.name!r}; give the ad's ID one name in both files")
     if not (shared := [column for column in shared if spelling(column.name) in keys]):
         raise Invalid("the log and the ads file share no column of IDs; give the ad's ID one name in both")
@@ -77,9 +78,9 @@ def _shared_id(log: Sequence[Column], ads: Sequence[Column]) -> Guess:
 
 def user_id(log: Sequence[Column]) -> Guess | None:
     log = [column for column in log if column.values]
-    if found := _named(log, _USER_IDS):
+    if found := named(log, _USER_IDS):
         return Guess(found.name, "by its name", role="user_id")
-    if found := _named(log, ["(user|visitor).*(id|hash|key)|(device|client|account)id"]):
+    if found := named(log, ["(user|visitor).*(id|hash|key)|(device|client|account)id"]):
         return Guess(found.name, "the nearest thing to a user's ID, by its name", sure=False, role="user_id")
     return None
 
@@ -92,13 +93,14 @@ def holds_times(column: Column) -> bool:
     return column.share(np.isfinite(column.times)) >= MOSTLY
 
 
-def time(log: Sequence[Column]) -> Guess | None:
+def time(log: Sequence[Column], ad: Column) -> Guess | None:
+    log = [column for column in log if column.is_called(_ROW_TIMES) or not column.is_fixed_by(ad)]
     log = [column for column in log if column.filled.mean() >= MOSTLY and len(column.values) > 1]
     if not (times := [column for column in log if holds_times(column)]):
-        counter = _named([column for column in log if column.is_numeric], ["time(stamp)?|ts|date(time)?"])
+        counter = named([column for column in log if column.is_numeric], [_COUNTERS])
         reason = "its numbers are not epoch times, so they only order the rows"
         return Guess(counter.name, reason, sure=False, role="time") if counter else None
-    plain = _named(times, [f"(event|impression|request)?({TIME_WORDS})"])
+    plain = named(times, [_ROW_TIMES])
     found = plain or max(times, key=lambda column: len(column.values))
     reason = f"it holds times{'' if plain else _others(times, found)}"
     return Guess(found.name, reason, sure=bool(plain) or len(times) == 1, role="time")
@@ -106,14 +108,14 @@ def time(log: Sequence[Column]) -> Guess | None:
 
 def position(log: Sequence[Column]) -> Guess | None:
     ranks = [column for column in log if column.is_whole and len(column.values) > 1]
-    if found := _named(ranks, ["(ad|slot|display)?(pos|position|rank)|slot"]):
+    if found := named(ranks, ["(ad|slot|display)?(pos|position|rank)|slot"]):
         return Guess(found.name, "the ad's position, whose effect training sets aside", role="position")
     return None
 
 
 def image(ads: Sequence[Column], folder: Path) -> Guess | None:
-    named = _named(ads, ["(image|picture|img)(path|file|url)?"])
-    paths = [c for c in ads if c.values and (c.share_matching(_PICTURE_FILE) > 0.5 or c is named)]
+    by_name = named(ads, ["(image|picture|img)(path|file|url)?"])
+    paths = [c for c in ads if c.values and (c.share_matching(_PICTURE_FILE) > 0.5 or c is by_name)]
     if not paths:
         return None
 
@@ -134,7 +136,7 @@ def image(ads: Sequence[Column], folder: Path) -> Guess | None:
 def description(ads: Sequence[Column]) -> Guess | None:
     reason = "the text that teaches the codebook what pictures mean"
     names = ["(ad)?desc(ription)?", "(ad)?(text|copy|body)|caption"]
-    if found := _named([column for column in ads if column.values], names):
+    if found := named([column for column in ads if column.values], names):
         return Guess(found.name, reason, role="description")
     if not (texts := [column for column in ads if column.share_matching(r"\S \S+ \S") > 0.5]):
         return None

@@ -29,7 +29,8 @@ def as_toml(draft: Draft, folder: Path) -> str:
             data.add(tomlkit.comment(f'{role} = ""  # none was found'))
     if "time" in roles:
         data.add(tomlkit.comment('split = "random"  # validate on random rows instead of the newest'))
-    rate = f"if the log kept only this share of non-clicks; {draft.click_rate:.1%} of its rows are clicks"
+    unless = ", and its weights do not make up for that" if "weight" in roles else ""
+    rate = f"if the log kept only this share of non-clicks{unless}; its click rate is {draft.click_rate:.1%}"
     data.add(tomlkit.comment(f"negative_sampling_rate = 0.1  # {rate}"))
     for line in _SIDES.splitlines():
         features.add(tomlkit.comment(line))
