@@ -24,7 +24,7 @@ _KEYS_PER_BEND, _MAX_BENDS = 25, 6
 def leaks(
     log: Sequence[Column], ids: Sequence[Column], ads: Sequence[Column], outcomes: Outcomes
 ) -> dict[Column, Guess]:
-    """Judges the columns of both files. `ids` are the log's IDs. Both they and `ads` start with the ad's ID."""
+    """Judges both files' columns. `ids` are the log's IDs. Both they and `ads` start with the ad's ID."""
     log_keys, ad_keys = _keys_of(log, ids), _keys_of(ads[1:], ads[:1])
     needed = {key for keys in log_keys.values() for key in keys}
     totals = outcomes.totals(needed | {ids[0]} if ad_keys else needed)
