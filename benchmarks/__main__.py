@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.workload import Workloads
 
-NAMES = ["scoring", "load", "scale", "upload", "training", "commands", "accuracy"]
+NAMES = ["scoring", "load", "scale", "upload", "training", "commands", "accuracy", "clicks"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -7,10 +7,11 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 
+from benchmarks.peers.click_rates import FOLDS, PRIOR_ROWS, known_sums, rate_and_count
 from sightrank.evaluation import Metrics, Predictions, measure_groups
 
-_FOLDS, _PRIOR_ROWS, _HIDDEN_ADS = 10, 5, 0.2
-_SETTINGS = {
+_HIDDEN_ADS = 0.2
+SETTINGS = {
     "objective": "binary",
     "learning_rate": 0.04,
     "min_data_in_leaf": 50,
@@ -37,7 +38,7 @@ def lightgbm_metrics(movies: Path, seed: int) -> dict[str, Metrics]:
 
     genres = counted([ads[row["ad_id"]]["genres"] for row in rows])
     liked = counted([row["clicked_genres"] for row in rows])
-    fold = np.where(is_test, _FOLDS, random.integers(_FOLDS, size=len(rows)))
+    fold = np.where(is_test, FOLDS, random.integers(FOLDS, size=len(rows)))
     rates = _rates(user, ad, genres, click, fold)
     is_new = rates[:, 3] == 0
     rates[is_new | ~is_test & (random.random(len(rows)) < _HIDDEN_ADS), 2:4] = np.nan
@@ -49,7 +50,7 @@ def lightgbm_metrics(movies: Path, seed: int) -> dict[str, Metrics]:
         lightgbm.Dataset(inputs[part], click[part]) for part in (~is_test & (fold > 0), fold == 0)
     )
     stopping = lightgbm.early_stopping(40, verbose=False)
-    model = lightgbm.train(_SETTINGS | {"seed": seed}, fitted, 1_000, [checked], callbacks=[stopping])
+    model = lightgbm.train(SETTINGS | {"seed": seed}, fitted, 1_000, [checked], callbacks=[stopping])
     scored = Predictions(np.asarray(model.predict(inputs)), click, np.ones(len(rows)), user, ad, is_new)
     return measure_groups(scored.where(is_test))
 
@@ -63,18 +64,10 @@ def _rates(
     user: np.ndarray, ad: np.ndarray, genres: np.ndarray, click: np.ndarray, fold: np.ndarray
 ) -> np.ndarray:
     """The user's rate and rows, the ad's, the user's rate in these genres, and its gap to their own."""
-    rates, mean = np.zeros((len(click), 6)), click[fold < _FOLDS].mean()
-    for index in range(_FOLDS + 1):
-        known, wanted = (fold < _FOLDS) & (fold != index), fold == index
-        for column, key in ((0, user), (2, ad)):
-            rows, clicks = np.bincount(key, known), np.bincount(key, known & click)
-            rates[wanted, column] = ((clicks + _PRIOR_ROWS * mean) / (rows + _PRIOR_ROWS))[key[wanted]]
-            rates[wanted, column + 1] = rows[key[wanted]]
-        rows, clicks = (
-            np.stack([np.bincount(user, genre * counts) for genre in genres.T], 1)[user[wanted]]
-            for counts in (known, known & click)
-        )
-        by_genre = (clicks + _PRIOR_ROWS * rates[wanted, :1]) / (rows + _PRIOR_ROWS)
-        rates[wanted, 4] = (by_genre * genres[wanted]).sum(1) / genres[wanted].sum(1)
-    rates[:, 5] = rates[:, 4] - rates[:, 0]
-    return rates
+    of_user, of_ad = (rate_and_count(key, click, fold) for key in (user, ad))
+    rows, clicks = (
+        np.stack([known_sums(user, genre * counts, fold) for genre in genres.T], 1) for counts in (1, click)
+    )
+    by_genre = (clicks + PRIOR_ROWS * of_user[:, :1]) / (rows + PRIOR_ROWS)
+    in_genres = (by_genre * genres).sum(1) / genres.sum(1)
+    return np.c_[of_user, of_ad, in_genres, in_genres - of_user[:, 0]]
