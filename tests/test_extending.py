@@ -44,7 +44,7 @@ class Biases(CtrModel):
     def ad_part(self, fields, ads):
         return {"ad_vector": torch.nn.functional.pad(fields.sum(1), (1, 0), value=1.0)}
 
-    def request_part(self, fields):
+    def request_part(self, fields, inputs):
         return {"vector": with_one(fields.sum(1))}
 
 
@@ -52,7 +52,7 @@ def test_a_new_type_and_a_new_kind_train_export_predict_and_serve(workspace, tmp
     monkeypatch.setitem(TYPES, "bearing", Bearing)
     monkeypatch.setitem(EMBEDDERS, "bearings", BearingEmbedder)
     monkeypatch.setattr(
-        "sightrank_training.ctr.trainer.build_model", lambda *given: Biases(Fields(*given, 1))
+        "sightrank_training.ctr.trainer.build_model", lambda *given: Biases(Fields(*given[:3], 1))
     )
     log, random = impressions(8_000), np.random.default_rng(1)
     log["wind"] = random.choice(["N", "E", "S", "W"], 8_000)

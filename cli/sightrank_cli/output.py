@@ -37,6 +37,17 @@ def date(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
 
 
+def with_margin(metrics: Mapping[str, Any], name: str) -> str:
+    """A metric with its 95% margin, which a model stored without one lacks."""
+    margin = metrics.get(f"{name}_margin")
+    return _cell(metrics[name]) + ("" if margin is None else f" ±{margin:.4f}")
+
+
 def metrics_table(metrics: Mapping[str, Any]) -> str:
-    columns = ("ads", "rows", "AUC", "grouped AUC", "log loss", "predicted / observed")
-    return table(columns, ([name, *group.values()] for name, group in metrics.items()))
+    columns = ("ads", "rows", "clicks", "AUC", "grouped AUC", "log loss", "predicted / observed")
+    measures = ("auc", "gauc", "logloss", "calibration")
+    rows = (
+        [name, group["rows"], group["clicks"], *(with_margin(group, measure) for measure in measures)]
+        for name, group in metrics.items()
+    )
+    return table(columns, rows)

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from sightrank.limits import MAX_BID, MAX_ID_LENGTH
+from sightrank.limits import MAX_BID, MAX_ID_LENGTH, MAX_POSITIONS
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 Price = Annotated[float, Meta(ge=0, le=MAX_BID)]
+Position = Annotated[int, Meta(ge=0, le=1_000_000)]
 FeatureValues = dict[str, Any]
 
 
@@ -26,13 +27,17 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=Fa
     features: FeatureValues | None = None
     top_k: Annotated[int, Meta(ge=1)] | None = None
     floor_cpm: Price | None = None
+    positions: Annotated[list[Position], Meta(min_length=1, max_length=MAX_POSITIONS)] | None = None
 
 
-class Result(Struct, gc=False):
+class Result(Struct, omit_defaults=True, gc=False):
+    """`pctr` is for the average slot, and `pctr_at` for each of the request's `positions`."""
+
     ad_id: str
     rank: int
     pctr: float
     ecpm: float
+    pctr_at: list[float] | None = None
 
 
 class ScoreResponse(Struct, omit_defaults=True, gc=False):
@@ -80,7 +85,7 @@ class Event(Struct, forbid_unknown_fields=True, omit_defaults=True):
     ad_id: Id
     user_id: Id | None = None
     time: Annotated[float, Meta(ge=0, le=1e14)] | str | None = None
-    position: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    position: Position | None = None
     charge: Price | None = None
 
 

@@ -68,9 +68,10 @@ class Client:
         features: api.FeatureValues | None = None,
         top_k: int | None = None,
         floor_cpm: float | None = None,
+        positions: list[int] | None = None,
     ) -> api.ScoreResponse:
         """Ranks candidates by eCPM."""
-        body = _encode(api.ScoreRequest(list(candidates), user_id, features, top_k, floor_cpm))
+        body = _encode(api.ScoreRequest(list(candidates), user_id, features, top_k, floor_cpm, positions))
         options: dict[str, Any] = {"content": body, "headers": _JSON, "timeout": self._score_timeout}
         response = self._attempt("POST", "/v1/score", options)
         if isinstance(response, httpx.NetworkError | httpx.RemoteProtocolError):

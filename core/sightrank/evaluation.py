@@ -1,5 +1,6 @@
-"""Metrics of predictions. Where non-clicks were sampled, each kept one has the weight `1 / rate`."""
+"""Metrics of weighted predictions."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypedDict
 
@@ -7,19 +8,31 @@ import numpy as np
 
 from sightrank.arrays import Array
 
+_Z_95 = 1.96
+
 
 class Metrics(TypedDict):
-    """A metric is None if the rows cannot give it, such as AUC without both clicks and non-clicks."""
+    """A metric is None if the rows cannot give it, such as AUC without both clicks and non-clicks.
+
+    A margin is half of a 95% interval, if impressions are independent.
+    """
 
     rows: int
+    clicks: int
     auc: float | None
     gauc: float | None
     logloss: float | None
     calibration: float | None
+    auc_margin: float | None
+    logloss_margin: float | None
+    calibration_margin: float | None
 
 
 class Predictions(NamedTuple):
-    """One entry for each row. `user` and `ad` are arbitrary numbers; a row without a user has -1."""
+    """One entry for each row. `click` is the share of its `weight` that was clicked.
+
+    `user` and `ad` are arbitrary numbers; a row without a user has -1.
+    """
 
     pctr: Array
     click: Array
@@ -31,7 +44,7 @@ class Predictions(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
         if not parts:
-            return cls(*(np.zeros(0, kind) for kind in (float, bool, float, int, int, bool)))
+            return cls(*(np.zeros(0, kind) for kind in (float, float, float, int, int, bool)))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def where(self, chosen: Array) -> "Predictions":
@@ -42,25 +55,60 @@ class Predictions(NamedTuple):
 
     @property
     def losses(self) -> Array:
-        losses: Array = -np.log(np.maximum(np.where(self.click, self.pctr, 1 - self.pctr), 1e-15))
-        return losses
+        """Each row's mean log loss."""
+        return self.loss_moment(1)
+
+    def loss_moment(self, power: int) -> Array:
+        if_clicked, if_not = ((-np.log(np.maximum(p, 1e-15))) ** power for p in (self.pctr, 1 - self.pctr))
+        moments: Array = self.click * if_clicked + (1 - self.click) * if_not
+        return moments
+
+    @property
+    def clicks(self) -> float:
+        return float(self.weight @ self.click)
+
+    @property
+    def expected_clicks(self) -> float:
+        return float(self.weight @ self.pctr)
 
 
-def sampling_weights(click: Array, rate: Array | float) -> Array:
-    return np.where(click, 1.0, 1 / np.asarray(rate, np.float64))
+def unsampled(click: Array, weight: Array, rate: Array | float) -> tuple[Array, Array]:
+    """The click shares and weights of rows whose non-clicks were kept at `rate`, as if all had been kept."""
+    growth = click + (1 - click) / np.asarray(rate, np.float64)
+    return click / growth, weight * growth
 
 
 def measure(rows: Predictions) -> Metrics:
-    if not len(rows.pctr):
-        return Metrics(rows=0, auc=None, gauc=None, logloss=None, calibration=None)
-    clicks, known = rows.weight[rows.click].sum(), rows.where(rows.user >= 0)
+    clicks, shown, known = rows.clicks, float(rows.weight.sum()), rows.where(rows.user >= 0)
+    area, loss = auc(rows), float(rows.weight @ rows.losses) / (shown or 1)
+    loss_variance = max(float(rows.weight @ rows.loss_moment(2)) / (shown or 1) - loss**2, 0)
+    ratio = rows.expected_clicks / clicks if clicks else None
     return Metrics(
         rows=len(rows.pctr),
-        auc=auc(rows),
+        clicks=round(clicks),
+        auc=area,
         gauc=auc_by_weights(known, known.user)(known.weight),
-        logloss=float(np.average(rows.losses, weights=rows.weight)),
-        calibration=float(rows.pctr @ rows.weight / clicks) if clicks else None,
+        logloss=loss if shown else None,
+        calibration=ratio,
+        auc_margin=None if area is None else _Z_95 * _auc_error(area, clicks, shown - clicks),
+        logloss_margin=_Z_95 * math.sqrt(loss_variance / shown) if clicks else None,
+        calibration_margin=ratio and _Z_95 * ratio * math.sqrt(max(1 / clicks - 1 / shown, 0)),
     )
+
+
+def _auc_error(area: float, clicks: float, others: float) -> float:
+    """Hanley and McNeil's standard error."""
+    from_clicks, from_others = area / (2 - area) - area**2, 2 * area**2 / (1 + area) - area**2
+    return math.sqrt(
+        max(area * (1 - area) / (clicks * others) + from_clicks / others + from_others / clicks, 0)
+    )
+
+
+def loss_gap(ours: Predictions, theirs: Predictions, clusters: Array) -> tuple[float, float]:
+    """How much higher our log loss is, as a share of theirs, and its standard error over these clusters."""
+    gaps, total = ours.losses - theirs.losses, float(theirs.weight @ theirs.losses)
+    centred = np.bincount(clusters, ours.weight * (gaps - np.average(gaps, weights=ours.weight)))
+    return float(ours.weight @ gaps) / total, math.sqrt(centred @ centred) / total
 
 
 def measure_groups(rows: Predictions) -> dict[str, Metrics]:
@@ -86,7 +134,7 @@ def auc_by_weights(rows: Predictions, group: Array | None = None) -> Callable[[A
     starts = np.flatnonzero(opens_group[ties])
 
     def of(weight: Array) -> float | None:
-        clicks, others = (np.add.reduceat(weight[order] * label, ties) for label in (click, ~click))
+        clicks, others = (np.add.reduceat(weight[order] * share, ties) for share in (click, 1 - click))
         below = others.cumsum() - others
         below -= np.repeat(below[starts], np.diff(starts, append=len(ties)))
         ordered_pairs = np.add.reduceat(clicks * (below + others / 2), starts)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.arrays import Array, Arrays
+from sightrank.features.pairs import pair_widths, recent_rows
 from sightrank.features.types import SIDES
 from sightrank.features.vocabulary import write_vocabularies
 from sightrank.graphs import Graph
@@ -38,8 +39,7 @@ class AdPart(nn.Module):
         ads = self.model.fields.reduce(inputs) | self.ad_statistics(inputs)
         tables = self.model.ad_tables(ads, inputs["embeddings"])
         offsets = self._calibration.offsets((ads["ad_impressions"] == 0).float())
-        bias, vectors = offsets[:, None] / self._calibration.scale + self._bias, tables["ad_vector"]
-        return tables | {"ad_vector": vectors + nn.functional.pad(bias, (vectors.shape[1] - 1, 0))}
+        return self.model.with_bias(tables, offsets[:, None] / self._calibration.scale + self._bias)
 
 
 class Scoring(nn.Module):
@@ -66,20 +66,31 @@ def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -
     translation = learner.layout.translation(dataset.vocabularies, dataset.token_count)
     block, random, signatures = next(iter(rows)), np.random.default_rng(0), {}
     request, candidate = ({name: block[name] for name in spec.tensors(s)} for s in SIDES if s != "ad")
+    if spec.names("ad", "time"):
+        candidate["impression_times"] = block["time"].astype(np.int64)
+    if "tower" in learner.model.parts and "request_histories" in block:
+        request["recent_rows"] = recent_rows(block["request_histories"])
+    if learner.pairs:
+        learner.pairs.save(folder)
+        pairs, flags = pair_widths(spec)
+        candidate["pair_counts"] = learner.pairs.counts[
+            random.integers(len(learner.pairs.keys), size=(64, pairs))
+        ]
+        candidate["pair_flags"] = random.integers(2, size=(64, flags)).astype(np.float32)
 
     def sample(arrays: Arrays, count: int) -> Tensors:
         some = rows_of(arrays, random.integers(min(map(len, arrays.values()), default=1), size=count))
         for name, array in some.items():
             array = translation[array] if name in dataset.token_tensors else array
             # The tracer would take a list's length of 1 for a constant.
-            some[name] = np.pad(array, ((0, 0), (0, 0), (0, 1))) if _is_lists(array) else array
+            some[name] = np.pad(array, ((0, 0), (0, 0), (0, 1))) if _is_lists(name, array) else array
         return tensors(some)
 
     def export(name: str, part: nn.Module, samples: list[Tensors], outputs: list[str], **axes: Any) -> None:
         """`axes` gives the inputs whose first axis has each name. The length of a list always varies."""
         dynamic = {
             key: {0: axis for axis, keys in axes.items() if key in keys}  # noqa: B035
-            | ({2: f"{key}_length"} if _is_lists(tensor.numpy()) else {})
+            | ({2: f"{key}_length"} if _is_lists(key, tensor.numpy()) else {})
             for key, tensor in samples[0].items()
         }
         export_graph(part, samples[0], dynamic, outputs, folder / name)
@@ -94,8 +105,8 @@ def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -
 
     def scoring_inputs(requests: int, candidates: int, with_request_rows: bool) -> Tensors:
         inputs = tables | sample(request, requests) | sample(candidate, candidates) | embeddings
-        if "request_histories" in inputs:
-            inputs["request_histories"] %= MAX_CANDIDATES
+        for name in inputs.keys() & {"request_histories", "recent_rows"}:
+            inputs[name] %= MAX_CANDIDATES
         inputs["candidate_rows"] = torch.from_numpy(random.integers(MAX_CANDIDATES, size=candidates))
         if with_request_rows and request:
             inputs["request_rows"] = torch.from_numpy(random.integers(requests, size=candidates))
@@ -109,5 +120,5 @@ def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -
     return signatures
 
 
-def _is_lists(array: Array) -> bool:
-    return array.ndim == 3 and array.dtype.kind == "i"
+def _is_lists(name: str, array: Array) -> bool:
+    return array.ndim == 3 and array.dtype.kind == "i" and name != "recent_rows"

@@ -111,8 +111,10 @@ class _Builder:
         connection.execute(f"CREATE VIEW kept AS SELECT merged.* FROM merged ANTI JOIN erased ON {barred}")
 
     def _outcomes(self, connection: duckdb.DuckDBPyConnection) -> list[Outcome]:
-        sums = ", ".join(f"sum({self._names[fact]})" for fact in ("label", "served_pctr", "charge"))
-        groups = f"{self._names['model']}, {self._names['new_ad']}"
+        names = self._names
+        predicted = f"coalesce({names['served_pctr_at_position']}, {names['served_pctr']})"
+        sums = f"sum({names['label']}), sum({predicted}), sum({names['charge']})"
+        groups = f"{names['model']}, {names['new_ad']}"
         query = f"SELECT {groups}, count(*), {sums} FROM kept GROUP BY ALL"
         return [Outcome(*row) for row in connection.execute(query).fetchall()]
 

@@ -16,6 +16,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encoding
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import TrainingData, load_training_data
+from sightrank_training.ctr.data.late_clicks import without_late_clicks
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.data.splitting import split
 from sightrank_training.ctr.models.visual import CodebookWeights
@@ -71,12 +72,12 @@ def _changed(spec: Spec, **sections: dict[str, Any]) -> Spec:
 
 
 def _validations(data: TrainingData, variants: list[Variant]) -> Iterator[Predictions]:
-    base, rows = data.dataset.spec, data.rows
+    base, rows = data.dataset.spec, without_late_clicks(data.rows)
     has_pictures = any(ad.image_sha256 for ad in data.dataset.ads)
     if not has_pictures and _WITHOUT in variants:
         raise Invalid("no ad in the log has a picture; set data.ads and data.image, or pass --study kinds")
     blind = data.trainer(_changed(base, model={"visual": False}))
-    encode = cache(partial(_encode_pictures, data))
+    encode = cache(partial(_encode_pictures, data, rows))
     for variant in variants:
         spec = _changed(base, model=variant.model, codebook=variant.codebook)
         trainer = replace(blind, spec=spec)
@@ -85,12 +86,14 @@ def _validations(data: TrainingData, variants: list[Variant]) -> Iterator[Predic
         yield trainer.trial(rows, variant.name).validation
 
 
-def _encode_pictures(data: TrainingData, spec: CodebookSpec) -> tuple[CodebookWeights, dict[str, Encoding]]:
+def _encode_pictures(
+    data: TrainingData, rows: Selection, spec: CodebookSpec
+) -> tuple[CodebookWeights, dict[str, Encoding]]:
     """Trains a codebook without the held-out ads, and then encodes them as if they were uploaded."""
     # Imported late: transformers takes seconds to load, and most logs do not need it.
     from sightrank_pipelines.codebook import described_pictures, try_codebook
 
-    ads, (training, validation) = data.dataset.ads, split(data.rows, hold_out_ads=True)
+    ads, (training, validation, _) = data.dataset.ads, split(rows, hold_out_ads=True)
 
     def shown(rows: Selection) -> set[str | None]:
         return {ads[place].image_sha256 for place in np.flatnonzero(rows.summary.impressions).tolist()}

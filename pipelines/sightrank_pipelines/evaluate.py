@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from sightrank.errors import Invalid
-from sightrank.evaluation import Metrics, Predictions, measure_groups, sampling_weights
+from sightrank.evaluation import Metrics, Predictions, measure_groups, unsampled
 from sightrank.features.types import distinct
 from sightrank.features.vocabulary import token
 from sightrank.progress import note
 from sightrank.storage.workspace import Workspace
+from sightrank.tables.labels import read_labels
 from sightrank.tables.logs import open_log, sampling_rate
 from sightrank_pipelines.predict import Predictor
 
@@ -26,17 +27,17 @@ def evaluate(
     if rate is None and data.negative_sampling_rate < 1:
         note("Taking this log to hold every non-click; if it was sampled, pass --negative-sampling-rate.")
     log = open_log(predictor.schema, location, data.label)
-    trained_ads = predictor.model.feature_map.vocabularies[data.ad_id].rows
-    users, parts = defaultdict(count().__next__, {"": -1}), []
-    for batch, pctr in predictor.score(log, {data.label: "label"}):
-        click = batch[data.label].to_numpy(zero_copy_only=False)
-        ad_ids, places = distinct(batch[data.ad_id])
-        ad = np.array([trained_ads.get(token(ad_id), 0) for ad_id in ad_ids])[places]
+    users, parts, clicks = defaultdict(count().__next__, {"": -1}), [], 0.0
+    for batch, _, pctr, ad in predictor.score(log, labelled=True):
+        labels = read_labels(data, batch)
+        clicks += labels.click @ labels.impressions
         user_ids, places = distinct(batch[data.user_id] if data.user_id else pa.nulls(len(batch), "string"))
         user = np.array([users[token(user_id)] for user_id in user_ids])[places]
-        weight = sampling_weights(click, sampling_rate(log, batch, rate or 1.0))
+        click, weight = unsampled(labels.click, labels.weight, sampling_rate(log, batch, rate or 1.0))
         parts.append(Predictions(pctr, click, weight, user, ad, ad == 0))
     log.check_bad_rows(data.skip_bad_rows, "Nothing was measured.")
     if not parts:
         raise Invalid(f"{location} has no rows")
-    return measure_groups(Predictions.joined(parts))
+    rows = Predictions.joined(parts)
+    # Weights have no unit, so the margins go by the number of clicks.
+    return measure_groups(rows._replace(weight=rows.weight * (clicks / rows.clicks if clicks else 1)))

@@ -1,14 +1,18 @@
 """`predict`: scores a whole log with the graphs that serve, a batch at a time."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sightrank.arrays import Array, Arrays, sigmoid
 from sightrank.errors import Invalid
+from sightrank.features.ads import known_token
 from sightrank.features.types import Lookups, distinct
+from sightrank.features.vocabulary import token
 from sightrank.parallel import batched
 from sightrank.progress import progress
 from sightrank.registry.backfill import backfill
@@ -16,7 +20,7 @@ from sightrank.registry.model_card import model_card
 from sightrank.registry.promotion import read_file_ads
 from sightrank.storage.ads import Ad, follows_file
 from sightrank.storage.workspace import Workspace
-from sightrank.tables.cells import Kind
+from sightrank.tables.labels import label_kinds, position_column, with_impressions
 from sightrank.tables.logs import ad_columns_in, log_kinds, logged_ads, open_log
 from sightrank.tables.table import RAW, Table
 from sightrank.tables.writing import csv_writer
@@ -24,6 +28,15 @@ from sightrank_service.scoring.model import Model
 
 _UNKNOWN = Ad("", deleted=True)
 _ROWS_PER_RUN = 512  # small enough for the graph's temporaries to stay in the CPU's cache
+
+
+class ScoredBatch(NamedTuple):
+    """`trained_ad` is each row's ad as a row of the model's embeddings, or 0 for a new ad."""
+
+    rows: pa.RecordBatch
+    pctr: Array
+    pctr_at_position: Array
+    trained_ad: Array
 
 
 class Predictor:
@@ -37,43 +50,76 @@ class Predictor:
         file_ads = () if self._is_live else read_file_ads(workspace.bundles.open(self.model.id))
         self._file_ads = {ad.ad_id: ad for ad in file_ads}
         self._ad_tables = self.model.new_ad_tables(0)
+        self._trained_ads: dict[str, int] = {}
 
-    def score(
-        self, log: Table, extra: Mapping[str, Kind], raw: bool = False
-    ) -> Iterator[tuple[pa.RecordBatch, Array]]:
-        """Yields each batch of the log with its pCTRs."""
+    def score(self, log: Table, labelled: bool) -> Iterator[ScoredBatch]:
+        """A `labelled` batch has the labels too, and any other has every column as it was written."""
+        data, position, kinds = (
+            self.schema.data,
+            position_column(self.schema, log),
+            log_kinds(self.schema, log),
+        )
+        if position:
+            kinds[position] = "number"
+        if data.time and self.model.needs_times:
+            kinds[data.time] = "moment"
+        batches = (
+            with_impressions(data, log, log.read(kinds | label_kinds(data)))
+            if labelled
+            else log.read(kinds, raw=True)
+        )
         with progress("Scoring", log.expected_rows()) as advance:
-            for batch in log.read(log_kinds(self.schema, log) | dict(extra), raw):
-                yield batch, self._score(batch)
+            for batch in batches:
+                yield self._score(batch, position)
                 advance(len(batch))
 
-    def _score(self, batch: pa.RecordBatch) -> Array:
-        feature_map, lookups = self.model.feature_map, Lookups(self._locate)
-        inputs = feature_map.encode_columns("request", batch, lookups)
-        inputs |= feature_map.encode_columns("candidate", batch, lookups)
+    def _score(self, batch: pa.RecordBatch, position: str | None) -> ScoredBatch:
+        model, data, lookups = self.model, self.schema.data, Lookups(self._locate)
+        inputs = model.feature_map.encode_columns("request", batch, lookups)
+        inputs |= model.feature_map.encode_columns("candidate", batch, lookups)
+        if model.needs_times:
+            inputs["impression_times"] = batch[data.time].fill_null(time.time()).to_numpy().astype(np.int64)
+        ad_ids, indices = distinct(batch[data.ad_id])
         if ad_columns_in(self.schema, batch):
-            tables, inputs["candidate_rows"] = self._as_logged(batch)
+            loaded = self._load(ad_ids).take(indices) if model.has_parts else indices
+            ads, rows = self._as_logged(batch)
+            tables, trained = self._tables_of(ads), np.take([*map(self._trained_row, ads)], rows)
         else:
-            ad_ids, indices = distinct(batch[self.schema.data.ad_id])
-            inputs["candidate_rows"] = self._load(ad_ids).take(indices)
-            tables = self._ad_tables.tables
+            rows = loaded = self._load(ad_ids).take(indices)
+            tables, trained = (
+                self._ad_tables.tables,
+                np.take([self._trained_ads[each] for each in ad_ids], indices),
+            )
         logits = []
         for start in range(0, len(batch), _ROWS_PER_RUN):
-            part = {name: array[start : start + _ROWS_PER_RUN] for name, array in inputs.items()}
-            part["request_rows"] = np.arange(len(part["candidate_rows"]))
-            logits.append(self.model.score_rows(tables | part))
-        return sigmoid(np.concatenate(logits))
+            some = slice(start, start + _ROWS_PER_RUN)
+            part = {name: array[some] for name, array in inputs.items()} | {"candidate_rows": rows[some]}
+            part["request_rows"] = each = np.arange(len(rows[some]))
+            if model.has_parts:
+                tokens = tables["ad_tokens"].take(rows[some])
+                recent, pairs = model.derived(part, each, loaded[some], tokens, self._ad_tables.tables)
+                part |= recent | pairs
+            logits.append(model.score_rows(tables | part))
+        pctr = sigmoid(np.concatenate(logits))
+        moved = model.positions.moved(pctr, batch[position].to_numpy(False)) if position else pctr
+        return ScoredBatch(batch, pctr, moved, trained)
 
-    def _as_logged(self, batch: pa.RecordBatch) -> tuple[Arrays, Array]:
-        """Tables for the ads as these rows describe them, and each row's index in those tables."""
+    def _trained_row(self, ad: Ad) -> int:
+        ids = self.model.feature_map.vocabularies[self.schema.data.ad_id]
+        return ids.rows.get(token(known_token(ad, ids)), 0)
+
+    def _as_logged(self, batch: pa.RecordBatch) -> tuple[list[Ad], Array]:
+        """The ads as these rows describe them, and each row's index among them."""
         seen, places = logged_ads(self.schema, batch)
         found = self._find([*{logged_ad.ad_id for logged_ad in seen}])
-        ads = [logged_ad.applied_to(found.get(logged_ad.ad_id, _UNKNOWN)) for logged_ad in seen]
+        return [ad.applied_to(found.get(ad.ad_id, _UNKNOWN)) for ad in seen], places
+
+    def _tables_of(self, ads: list[Ad]) -> Arrays:
         backfill(self._workspace, self.schema, self.model.card.encoders, ads)
         parts = [self.model.ad_parts(some) for some in batched(ads)]
         tables = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         tables.pop("item_embeddings", None)  # histories point into the loaded ads, not into these
-        return self._ad_tables.tables | tables, places
+        return self._ad_tables.tables | tables
 
     def _find(self, ad_ids: list[str]) -> dict[str, Ad]:
         ads = self._workspace.ads.find(ad_id for ad_id in ad_ids if "\0" not in ad_id)
@@ -90,6 +136,7 @@ class Predictor:
             if not self._is_live:
                 backfill(self._workspace, self.schema, self.model.card.encoders, found.values())
             ads = [found.get(ad_id, _UNKNOWN) for ad_id in some]
+            self._trained_ads.update(zip(some, map(self._trained_row, ads), strict=True))
             self._ad_tables.reserve(len(ads))
             self._ad_tables.put(some, self.model.ad_parts(ads), [ad.deleted for ad in ads])
         return self._ad_tables.index.find(ad_ids)
@@ -104,10 +151,12 @@ def predict(workspace: Workspace, location: str, out: Path, model_id: str | None
     log = open_log(predictor.schema, location)
     if out.suffix.lower() in (".parquet", ".jsonl", ".json", ".tsv"):
         raise Invalid(f"--out {out}: predictions are written as .csv or .csv.gz")
-    columns, rows = [column for column in log.columns if column != "pctr"], 0
-    with csv_writer(out, [*columns, "pctr"]) as append:
-        for batch, pctr in predictor.score(log, {}, raw=True):
-            append([*(batch[RAW + column] for column in columns), pa.array(pctr.astype(np.float32))])
-            rows += len(batch)
+    added = ["pctr", "pctr_at_position"] if position_column(predictor.schema, log) else ["pctr"]
+    columns, rows = [column for column in log.columns if column not in added], 0
+    with csv_writer(out, [*columns, *added]) as append:
+        for batch in predictor.score(log, labelled=False):
+            rates = (pa.array(getattr(batch, name).astype(np.float32)) for name in added)
+            append([*(batch.rows[RAW + column] for column in columns), *rates])
+            rows += len(batch.rows)
         log.check_bad_rows(predictor.schema.data.skip_bad_rows, "Nothing was written.")
     return {"model": predictor.model.id, "rows": rows, "out": str(out)}

@@ -8,6 +8,7 @@ import msgspec
 
 from sightrank.errors import Conflict, Invalid
 from sightrank.evaluation import Metrics, measure_groups
+from sightrank.features.ads import adopt_creatives
 from sightrank.registry.backfill import backfill
 from sightrank.registry.model_card import (
     FILE_ADS,
@@ -27,8 +28,10 @@ from sightrank_export.ctr import export_model
 from sightrank_pipelines.training_data import TrainingData, load_training_data
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.checkpoint import load_learner, save_learner, stored_spec
+from sightrank_training.ctr.click_history import ClickHistory
+from sightrank_training.ctr.data.late_clicks import without_late_clicks
 from sightrank_training.ctr.data.selection import Selection
-from sightrank_training.ctr.gate import Gate, daily_rows, last_real_time
+from sightrank_training.ctr.gate import Gate, daily_impressions, last_real_time
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.trainer import Trainer, Trial
 from sightrank_training.distributed import from_first, process_group, rank
@@ -47,13 +50,15 @@ class TrainingResult(NamedTuple):
 def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> TrainingResult | None:
     """Under torchrun every process calls this, and only the first gets a result."""
     live = _live_to_continue(workspace, spec) if warm_start else None
-    with process_group(), load_training_data(workspace, spec) as data:
-        if live is None and data.rows.summary.clicks in (0, data.dataset.rows):
+    with process_group(), load_training_data(workspace, spec, is_first=live is None) as data:
+        if live is None and not 0 < data.rows.summary.clicks < data.rows.summary.shown:
             raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
         trainer, rows, gate = data.trainer(spec), data.rows, None
         if live:
             trainer, gate = _continuing(data, trainer, live)
             rows = gate.training
+        else:
+            rows = without_late_clicks(rows)
         trial = trainer.trial(rows)
         learner, batcher = trainer.final(trial, rows)
         if rank() != 0:
@@ -61,7 +66,7 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
         has_time = spec.data.time is not None
         provenance = Provenance(
             rows=rows.summary.rows,
-            daily_rows=daily_rows((gate.fresh if gate else rows).summary, has_time),
+            daily_rows=daily_impressions((gate.fresh if gate else rows).summary, has_time),
             since=gate.since if gate else None,
             until=(gate.until if gate else last_real_time(rows.summary)) if has_time else None,
             set_aside=gate.set_aside if gate else 0,
@@ -92,7 +97,12 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
     workspace, dataset = data.workspace, data.dataset
     if (live.encoders.codebook is None) != (trainer.encoders.codebook is None):
         raise Invalid("--warm-start cannot add or remove pictures; train without it")
+    components = live.encoders.sentence_components
+    trainer = replace(
+        trainer, encoders=msgspec.structs.replace(trainer.encoders, sentence_components=components)
+    )
     parent, ads = load_learner(workspace, live), trainer.ads
+    adopt_creatives(parent.layout.vocabularies[live.schema.data.ad_id], dataset.ads)
     if live.encoders != trainer.encoders:
         from_first(lambda: backfill(workspace, live.schema, live.encoders, dataset.ads))
         ads = dataset.encoded_ads(live.encoders, workspace.encodings)
@@ -103,7 +113,9 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
     def forget(user_id: str) -> bool:
         return bool(erased) and erased.get(content_hash(user_id), -math.inf) > trained_until
 
-    return replace(trainer, parent=parent, forget=forget), gate
+    rate = gate.live_rate()
+    parent.click_history = parent.click_history or ClickHistory.assumed(live.details.training, rate)
+    return replace(trainer, parent=parent, forget=forget, parent_rate=rate), gate
 
 
 def _publish(
@@ -111,12 +123,14 @@ def _publish(
 ) -> Bundle:
     with data.workspace.scratch() as folder:
         details = Details(
-            spec=trainer.spec.model_dump(),
+            spec=trainer.spec.model_dump(exclude_none=True),
             signatures=export_model(learner, rows, trainer.ads, folder),
             encoders=trainer.encoders,
             unknown_rows={name: each.unknown for name, each in learner.layout.vocabularies.items()},
             ad_columns=data.ad_columns,
+            parts=learner.model.parts,
             calibration=learner.calibration._asdict(),
+            position_effects=learner.position_effects(),
             metrics=measure_groups(trial.validation),
             training=origin,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
@@ -19,6 +20,8 @@ from sightrank_training.ctr.learner import read_codebook
 from sightrank_training.ctr.trainer import MIN_ROWS, Trainer
 from sightrank_training.distributed import from_first, training_device
 
+_SENTENCE_COMPONENTS = 384
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -28,7 +31,7 @@ class TrainingData:
     ad_columns: list[str]
     catalogue: dict[str, Ad]
 
-    @property
+    @cached_property
     def rows(self) -> Selection:
         return Selection(self.dataset)
 
@@ -61,14 +64,18 @@ class TrainingData:
             picture_width=codebook.details["width"] if codebook else 0,
             text_encoder=text.id if text else None,
             sentence_width=text.details["width"] if text else 0,
+            sentence_components=_SENTENCE_COMPONENTS,
         )
 
 
 @contextmanager
-def load_training_data(workspace: Workspace, spec: Spec) -> Iterator[TrainingData]:
+def load_training_data(workspace: Workspace, spec: Spec, is_first: bool = True) -> Iterator[TrainingData]:
     data = spec.data
     ad_features = [] if data.ads else spec.names("ad")
     log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features)
+    for column in filter(None, (data.impressions, data.weight) if is_first and not log.is_built else ()):
+        if not log.has(column):
+            raise Invalid(f"{data.log} has no column {column!r}; its columns are {log.columns[:30]}")
     with workspace.scratch() as folder:
         dataset = Dataset(spec, log, folder, workspace.users.erased())
         if dataset.rows < MIN_ROWS:

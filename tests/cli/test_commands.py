@@ -60,7 +60,8 @@ def test_evaluate_tells_new_ads_from_old_and_corrects_for_sampling(shop, tmp_pat
         "old": 1_700,
         "new": 300,
     }
-    assert list(whole["old"]) == ["rows", "auc", "gauc", "logloss", "calibration"]
+    margins = [f"{name}_margin" for name in ("auc", "logloss", "calibration")]
+    assert list(whole["old"]) == ["rows", "clicks", "auc", "gauc", "logloss", "calibration", *margins]
     assert whole["old"]["auc"] == pytest.approx(sampled["old"]["auc"]) and whole["old"]["auc"] > 0.65
     assert sampled["old"]["calibration"] > 1.5 * whole["old"]["calibration"]
 

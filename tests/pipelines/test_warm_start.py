@@ -24,16 +24,13 @@ from sightrank_training.ctr.models.kinds import build_model
 from tests.support.simulation import (
     QUICK,
     impressions,
+    joined,
     predictions,
     spec_for,
     trainer_for,
     training_data_for,
     with_noise_for_pictures,
 )
-
-
-def joined(*days):
-    return {name: np.concatenate([day[name] for day in days]) for name in days[0]}
 
 
 @pytest.fixture(scope="module")

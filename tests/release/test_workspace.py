@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from sightrank.features.ads import adopt_creatives
 from sightrank.registry.model_card import model_card
 from sightrank.settings import Settings
 from sightrank.spec import load_spec
@@ -126,6 +127,7 @@ def test_each_released_checkpoint_loads_as_the_model_that_was_served(released, t
     with load_training_data(workspace, spec) as data:
         for model, served in released.rates.items():
             learner = load_learner(workspace, model_card(workspace, model))
+            adopt_creatives(learner.layout.vocabularies["ad_id"], data.dataset.ads)
             ours = predictions(learner, data.trainer(learner.spec), data.rows).pctr
             expected = {number: pctr for (number, _), pctr in served.items() if number < len(rows)}
             assert {number: ours[number] for number in expected} == pytest.approx(expected, abs=1e-5)

@@ -51,6 +51,19 @@ def test_a_put_replaces_the_whole_ad(server):
     assert server.http.put("/v1/ads/changing").json() == blank == server.http.get("/v1/ads/changing").json()
 
 
+def test_a_replaced_creative_starts_as_a_new_ad_until_the_old_one_returns(shop, serve):
+    server = serve(shop)
+    features, own = server.http.get("/v1/ads/ad1").json()["features"], shop_world().ads[1].picture()
+
+    def gap_to_a_new_twin(picture):
+        for ad_id in ("ad1", "twin"):
+            server.upload(ad_id, picture, features)
+        first, second = server.score(["ad1", "twin"])["results"]
+        return first["pctr"] - second["pctr"]
+
+    assert gap_to_a_new_twin(RED) == 0 < gap_to_a_new_twin(own)
+
+
 @pytest.mark.parametrize(
     "ad_id", ["a/b", "../../escape", "x/similar", "50% off?", "広告", "=1+1", "'; DROP TABLE ads;--"]
 )

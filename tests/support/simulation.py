@@ -1,5 +1,6 @@
 """Simulated logs with a known truth, and quick ways to train on them."""
 
+import asyncio
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -8,13 +9,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from sightrank.api import Candidate, ScoreRequest
 from sightrank.arrays import sigmoid
 from sightrank.features.ads import EncoderVersions
 from sightrank.settings import Settings
 from sightrank.spec import Spec
 from sightrank.storage.workspace import Workspace
+from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.training_data import load_training_data
+from sightrank_service.service import Service
 from sightrank_training.ctr.batches import Batcher
+from sightrank_training.ctr.data.late_clicks import without_late_clicks
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.predicting import score
 
@@ -35,6 +40,18 @@ def impressions(rows, seed=0, day=0, users=range(40), ads=range(200), offset=-1.
         "truth": truth,
         "click": (random.random(rows) < truth).astype(int),
     }
+
+
+def clicked(log, truth, seed=77):
+    """The log with other true rates."""
+    return log | {
+        "truth": truth,
+        "click": (np.random.default_rng(seed).random(len(truth)) < truth).astype(int),
+    }
+
+
+def joined(*days):
+    return {name: np.concatenate([day[name] for day in days]) for name in days[0]}
 
 
 def spec_for(folder, columns, data=(), **sections):
@@ -76,4 +93,29 @@ def with_noise_for_pictures(trainer, name="noise", width=32):
 
 
 def predictions(learner, trainer, rows):
-    return score(learner, Batcher(learner, rows.dataset, trainer.ads), rows).rows
+    """As they would be served: for the average slot."""
+    scored = score(learner, Batcher(learner, rows.dataset, trainer.ads), rows)
+    return scored.rows._replace(pctr=sigmoid(scored.served_logits(learner.calibration)))
+
+
+def fitted_on(folder, log, fresh, data=(), **sections):
+    """The pCTRs for the `fresh` rows of a first model of `log`."""
+    with training_data_for(folder, log, data, **sections) as past:
+        trainer, rows = trainer_for(past), without_late_clicks(past.rows)
+        learner, _ = trainer.final(trainer.trial(rows), rows)
+    with training_data_for(folder, fresh, **sections) as future:
+        return predictions(learner, trainer_for(future), future.rows).pctr
+
+
+def ratio_on(workspace, folder, log):
+    """The live model's clicks for a log, over the true number."""
+    metrics = evaluate(workspace, spec_for(folder, log).data.log, None, None)["all"]
+    return metrics["calibration"] * metrics["clicks"] / log["truth"].sum()
+
+
+def scored_by(workspace, ads, **request):
+    """The scoring engine's results, in the order of `ads`."""
+    candidates = [Candidate(str(ad), 1) for ad in ads]
+    response = asyncio.run(Service(workspace).engine.score(ScoreRequest(candidates, **request)))
+    results = {result.ad_id: result for result in response.results}
+    return [results[str(ad)] for ad in ads]

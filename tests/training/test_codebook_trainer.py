@@ -37,6 +37,19 @@ def test_training_matches_held_out_pictures_to_their_texts_and_keeps_what_texts_
     assert unexplained < 0.3 * np.square(unsaid).sum()
 
 
+def test_broad_traits_stay_the_largest_when_texts_match_every_detail():
+    random = np.random.default_rng(0)
+    pictures = (random.normal(size=(2_000, 48)) * np.arange(1, 49) ** -0.5).astype(np.float32)
+    texts = pictures + 0.1 * random.normal(size=pictures.shape).astype(np.float32)
+    projection = train(FrozenPairs(pictures, list(texts)), quantization="none").projection
+
+    def leading_share(project):
+        variances = torch.linalg.eigvalsh(project(torch.from_numpy(pictures)).detach().T.cov())
+        return float(variances[-2:].sum() / variances.sum())
+
+    assert leading_share(projection) > 0.9 * leading_share(projection.untrained)
+
+
 def test_unrelated_texts_stop_the_warm_up_early():
     random = np.random.default_rng(0)
     pictures, texts = random.normal(size=(2, 300, 64)).astype(np.float32)

@@ -3,11 +3,14 @@ import pytest
 
 from sightrank.evaluation import auc, measure, measure_groups
 from sightrank.spec import TrainSpec
+from sightrank_training.ctr import choosing
 from sightrank_training.ctr import trainer as trainer_module
+from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.predicting import score
 from sightrank_training.ctr.training_loop import Plan
 from tests.support.simulation import (
     impressions,
+    joined,
     predictions,
     trainer_for,
     training_data_for,
@@ -64,7 +67,7 @@ def test_a_two_percent_rate_with_one_non_click_in_ten_kept_is_served_as_two_perc
     sampled = {name: column[kept] for name, column in log.items()}
     with training_data_for(tmp_path, sampled, {"negative_sampling_rate": 0.1}) as training_data:
         rows = fitted(training_data)[1]
-    assert np.average(rows.pctr, weights=rows.weight) == pytest.approx(0.02, rel=0.05)
+    assert np.average(rows.pctr, weights=rows.weight) == pytest.approx(log["click"].mean(), rel=0.02)
 
 
 def test_useless_pictures_cost_new_ads_almost_nothing(tmp_path):
@@ -89,12 +92,13 @@ def test_the_slot_an_ad_got_is_not_taken_for_its_appeal(tmp_path):
     assert [pctr[favoured].mean(), pctr[~favoured].mean()] == pytest.approx([0.25, 0.25], abs=0.025)
 
 
-def test_training_stops_early_with_its_best_weights_when_validation_gets_worse(tmp_path):
+def test_training_stops_early_with_its_best_weights_when_validation_gets_worse(tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "_CLEAR_LOSS", 0.005)  # the slope undoes most of what flipped labels cost
     log = impressions(4_000)
     log["click"][3_600:] = 1 - log["click"][3_600:]
     with training_data_for(tmp_path, log, train={"epochs": 40, "batch_size": 512}) as training_data:
         trial = trainer_for(training_data).trial(training_data.rows)
-        kept = score(trial.learner, trial.batcher, trial.parts.validation).at_their_positions()
+        kept = score(trial.learner, trial.batcher, trial.split.validation).calibrated(Calibration())
     losses = {check["step"]: check["validation"]["all"]["logloss"] for check in trial.checks}
     assert len(losses) < 10 and trial.plan.steps < max(losses)
     assert measure(kept)["logloss"] == pytest.approx(losses[trial.plan.steps])
@@ -116,6 +120,16 @@ def test_a_large_log_adds_its_held_out_rows_to_the_trial(training_data, monkeypa
     assert measure(after)["calibration"] == pytest.approx(1, abs=0.03)
 
 
+def test_a_large_first_log_keeps_the_users_it_saw_long_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer_module, "_REFIT_UP_TO_ROWS", 0)
+    log = joined(impressions(1_000, users=range(40, 45), ads=range(300, 305)), impressions(4_000, day=100))
+    with training_data_for(tmp_path, log) as data:
+        trainer = trainer_for(data)
+        learner, _ = trainer.final(trainer.trial(data.rows), data.rows)
+    assert len(learner.layout.vocabularies["user"].rows) == 45
+    assert len(learner.layout.vocabularies["ad"].rows) == 205
+
+
 def test_a_small_log_is_fitted_again_with_every_row(training_data):
     trial, rows = fitted(training_data)
     assert measure_groups(trial.validation)["new"]["rows"] > 1_000 and not rows.is_new.any()
@@ -133,4 +147,4 @@ def test_a_small_log_is_fitted_again_with_every_row(training_data):
     ],
 )
 def test_the_plan_follows_the_log(settings, rows, plan):
-    assert Plan.of(TrainSpec(**settings), rows) == plan
+    assert Plan.of(TrainSpec(**settings), rows) == Plan(*plan)

@@ -62,7 +62,7 @@ def test_the_shops_reports_show_everything_and_need_nothing_else(trained_shop):
             with watched_page(browser, workspace.bundles.open(model).path(REPORT).as_uri()) as page:
                 new = model_card(workspace, model).details.metrics["new"]
                 cells = page.locator("#accuracy tbody tr").last.locator("td").all_inner_texts()
-                assert cells[:3] == ["new", f"{new['rows']:,}", f"{new['auc']:.4f}"]
+                assert cells[:4] == ["new", f"{new['rows']:,}", f"{new['clicks']:,}", f"{new['auc']:.4f}"]
                 assert page.locator("svg").count() == charts
                 assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
                 captions = page.locator(".family").first.locator("figcaption").all_inner_texts()

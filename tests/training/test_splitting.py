@@ -25,7 +25,7 @@ def training_data(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def parts(training_data):
-    return [stacked(list(part)) for part in split(training_data.rows, hold_out_ads=True)]
+    return [stacked(list(part)) for part in split(training_data.rows, hold_out_ads=True)[:2]]
 
 
 def test_every_row_is_on_one_side(parts):
@@ -43,7 +43,9 @@ def test_whole_ads_and_some_rows_of_the_others_are_held_out(training_data, parts
 def test_training_histories_give_no_held_out_click_away(training_data, parts):
     training, validation = parts
     users = [training_data.dataset.users(part) for part in parts]
-    held_out = set(zip(users[1][validation["click"]], validation["ad"][validation["click"]], strict=True))
+    held_out = set(
+        zip(users[1][validation["click"] > 0], validation["ad"][validation["click"] > 0], strict=True)
+    )
     remembered = {
         (user, ad)
         for user, ads in zip(users[0], training["request_histories"][:, 0], strict=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
-from sightrank_cli.output import show, table
+from sightrank_cli.output import show, table, with_margin
 
 app = typer.Typer(name="models", help="See and choose which model is live.")
 
@@ -24,9 +24,9 @@ def list_models(workspace: WorkspaceOption = None, as_json: JsonOption = False) 
             model["id"],
             f"canary {model['share']:.0%}" if model["state"] == "canary" else model["state"],
             model["kind"],
-            model["metrics"]["all"]["auc"],
-            model["metrics"]["new"]["auc"],
-            model["metrics"]["all"]["logloss"],
+            with_margin(model["metrics"]["all"], "auc"),
+            with_margin(model["metrics"]["new"], "auc"),
+            with_margin(model["metrics"]["all"], "logloss"),
             *model["online"].values(),
         )
         for model in models

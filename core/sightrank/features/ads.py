@@ -9,6 +9,7 @@ from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
 from sightrank.features.feature_map import FeatureMap
 from sightrank.features.types import Lookups, Sentence
+from sightrank.features.vocabulary import Vocabulary
 from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encoding, Encodings, content_hash
 
@@ -21,6 +22,8 @@ class EncoderVersions(msgspec.Struct, frozen=True):
     picture_width: int = 0
     text_encoder: str | None = None
     sentence_width: int = 0
+    sentence_components: int = 48
+    """How many of a sentence's principal components the model reads. Format 1 models read 48."""
 
     @property
     def bundles(self) -> list[str]:
@@ -29,6 +32,24 @@ class EncoderVersions(msgspec.Struct, frozen=True):
 
 def text_of(ad: Ad, name: str) -> str:
     return str(Sentence.parse_stored(ad.features.get(name)) or "")
+
+
+def creative_token(ad: Ad) -> str:
+    """What a model learns an ad under. It includes the picture, so a replaced creative starts as a new ad."""
+    return f"{ad.ad_id}\0{ad.image_sha256[:12]}" if ad.image_sha256 else ad.ad_id
+
+
+def known_token(ad: Ad, ids: Vocabulary) -> str:
+    """Falls back on the plain ID, for a model that learnt the ad without knowing its picture."""
+    return creative if (creative := creative_token(ad)) in ids.rows else ad.ad_id
+
+
+def adopt_creatives(ids: Vocabulary, ads: Sequence[Ad]) -> None:
+    """Moves what was learnt under a plain ID to the first creative that the ad is seen with."""
+    plain = {ad.ad_id for ad in ads if not ad.image_sha256}
+    for ad in ads:
+        if ad.ad_id in ids.rows and ad.ad_id not in plain and creative_token(ad) not in ids.rows:
+            ids.rows[creative_token(ad)] = ids.rows.pop(ad.ad_id)
 
 
 def encode_ads(
@@ -40,7 +61,8 @@ def encode_ads(
         return _vectors([*map(found.get, hashes)], encoders.sentence_width)
 
     schema, lookups = feature_map.schema, Lookups(text_vectors=text_vectors)
-    records = [ad.features | {schema.data.ad_id: ad.ad_id} for ad in ads]
+    ids = feature_map.vocabularies[schema.data.ad_id]
+    records = [ad.features | {schema.data.ad_id: known_token(ad, ids)} for ad in ads]
     try:
         arrays = feature_map.encode("ad", records, lookups)
     except Invalid:

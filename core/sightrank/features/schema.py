@@ -19,6 +19,8 @@ class DataSchema(Section):
     user_id: str | None = None
     time: str | None = None
     position: str | None = None
+    impressions: str | None = None
+    weight: str | None = None
     ads: str | None = None
     image: str | None = None
     description: str | None = None
@@ -50,9 +52,12 @@ class Schema(Section):
 
     @model_validator(mode="after")
     def _columns_have_one_role(self) -> Self:
-        for role in ("label", "ad_id", "user_id", "time", "position", "image"):
-            if (column := getattr(self.data, role)) in self.features:
+        for role in ("label", "ad_id", "user_id", "time", "position", "impressions", "weight", "image"):
+            column = getattr(self.data, role)
+            if column in self.features and not (role == "time" and column in self.names("request", "time")):
                 raise ValueError(f"features.{column} is already data.{role}; remove it from [features]")
+        if self.names("ad", "time") and not self.data.time:
+            raise ValueError("an ad's time gives its age, which needs data.time")
         return self
 
     @property

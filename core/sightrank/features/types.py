@@ -14,6 +14,7 @@ import numpy as np
 import regex
 
 from sightrank.arrays import Array
+from sightrank.clock import epoch_seconds
 from sightrank.features.vocabulary import Vocabulary, token
 from sightrank.limits import MAX_LIST_LENGTH, MAX_NUMBER, MAX_TEXT_LENGTH
 
@@ -26,6 +27,7 @@ Value = str | float | list[str] | None
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+", regex.VERSION1)
+_PLAIN_NUMBER = regex.compile(r"-?\d+(\.\d*)?")
 
 
 class Lookups(NamedTuple):
@@ -45,7 +47,7 @@ class Feature:
 
     group: ClassVar[str]
     """A side's features of one group share a tensor, and the torch module that embeds it."""
-    cell: ClassVar[Literal["text", "list", "number"]] = "text"
+    cell: ClassVar[Literal["text", "list", "number", "moment"]] = "text"
     """How a file's cell is read, and how a built log stores it."""
     sides: ClassVar[tuple[Side, ...]] = SIDES
     dtype: ClassVar[type] = np.int32
@@ -106,6 +108,27 @@ class Number(Feature):
 
     def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:
         return np.asarray(column.to_numpy(zero_copy_only=False))
+
+
+class Time(Feature):
+    """A moment, encoded as whole epoch seconds, or 0 if it is missing."""
+
+    group, cell, dtype, has_tokens = "times", "moment", np.int64, False
+
+    @staticmethod
+    def parse(value: Any) -> float | None:
+        if not (text := token(value)):
+            return None
+        try:
+            return epoch_seconds(float(text) if _PLAIN_NUMBER.fullmatch(text) else text)
+        except ValueError:
+            raise ValueError("expected an ISO time, or epoch seconds or milliseconds") from None
+
+    def encode(self, values: Sequence[Any], lookups: Lookups) -> list[int]:
+        return [int(self.parse(value) or 0) for value in values]
+
+    def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:
+        return np.asarray(np.nan_to_num(column.to_numpy(zero_copy_only=False)), np.int64)
 
 
 class Tags(Feature):
@@ -178,6 +201,7 @@ TYPES: dict[str, type[Feature]] = {
     "words": Words,
     "ads": AdHistory,
     "sentence": Sentence,
+    "time": Time,
 }
 
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
+from safetensors import safe_open
 
 from sightrank.errors import Conflict, NotFound
 from sightrank.features.ads import EncoderVersions
+from sightrank.features.pairs import Pairs
 from sightrank.features.schema import Schema
 from sightrank.features.types import TYPES
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies
@@ -22,6 +25,7 @@ REQUEST_GRAPH = "request.onnx"
 EMBEDDINGS = "embeddings.npy"
 VOCABULARIES = "vocabularies.jsonl"
 FILE_ADS = "training/ads.jsonl"
+CHECKPOINT = "training/checkpoint.safetensors"
 REPORT = "training/report.html"
 
 
@@ -33,7 +37,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     since: float | None
     until: float | None
     set_aside: int = 0
-    """How many of the last rows at exactly `until` it has not seen, where a log's times are coarse."""
+    """How many of the rows at exactly `until` it has not seen, where a log's times are coarse."""
     parent: str | None = None
     refusals: list[str] = []
     broken_span: tuple[float, float] | None = None
@@ -50,7 +54,11 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     unknown_rows: dict[str, int]
     """Where each vocabulary starts in the embedding table."""
     ad_columns: list[str]
+    parts: tuple[str, ...] = ()
+    """The optional parts that validation chose."""
     calibration: dict[str, float]
+    position_effects: dict[int, float] = {}
+    """What each position seen in training adds to the average slot's logit."""
     metrics: dict[str, Any]
     training: Provenance
 
@@ -65,7 +73,7 @@ class ModelCard:
     @classmethod
     def of(cls, listing: Listing) -> "ModelCard":
         """Skips the spec keys and feature types that this version lacks, so a newer trainer may add them."""
-        details = msgspec.convert(listing.details, Details)
+        details = msgspec.convert(listing.details, Details, str_keys=True)
         features = {name: each for name, each in details.spec["features"].items() if each["type"] in TYPES}
         schema = Schema.model_validate(details.spec | {"features": features}, extra="ignore")
         return cls(listing.id, listing.created, details, schema)
@@ -82,6 +90,19 @@ class ModelCard:
         graph = Graph(bundle.path(name))
         signature = self.details.signatures.get(name) or Signature.of(graph, self.schema, is_format_1=True)
         return SignedGraph(graph, signature, self.schema)
+
+    def pairs(self, bundle: Bundle) -> Pairs | None:
+        return Pairs.load(self.schema, bundle.path) if "pairs" in self.details.parts else None
+
+    def position_effects(self, bundle: Bundle) -> dict[int, float]:
+        if bundle.manifest.format > 1:
+            return self.details.position_effects
+        # Format 1 kept the effects in its checkpoint, without their average, so all slots count alike.
+        with safe_open(bundle.path(CHECKPOINT), "numpy") as checkpoint:
+            biases = checkpoint.get_tensor("position_bias")[1:]
+        seen = np.flatnonzero(biases)
+        average = np.log(np.exp(biases[seen]).mean()) if len(seen) else 0
+        return dict(zip(seen.tolist(), (biases[seen] - average).tolist(), strict=True))
 
     def vocabularies(
         self, bundle: Bundle, only: str | None = None, pause: Callable[[], None] = lambda: None

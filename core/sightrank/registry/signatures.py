@@ -18,6 +18,10 @@ Role = Literal[
     "item_embeddings",
     "candidate_rows",
     "request_rows",
+    "recent_rows",
+    "pair_counts",
+    "pair_flags",
+    "impression_times",
     "logits",
 ]
 """docs/architecture.md explains them. Only `features` and `ad_table` occur more than once in a graph."""
@@ -72,6 +76,7 @@ class SignedGraph:
             if tensor.role not in get_args(Role) or not schema.inputs.keys() >= set(tensor.features):
                 raise NewerBundle(f"this version cannot give the model its {tensor.name}; upgrade Sightrank")
         self.features = {tensor.name: tensor.features for tensor in signature.inputs if tensor.features}
+        self.roles = {tensor.role for tensor in signature.inputs}
         self._graph = graph
         self._inputs = {tensor.name: tensor.key for tensor in signature.inputs}
         outputs = [tensor for tensor in signature.outputs if tensor.role in get_args(Role)]

@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sightrank.limits import MAX_ID_LENGTH, MAX_NUMBER
+from sightrank.limits import MAX_COUNT, MAX_ID_LENGTH, MAX_NUMBER
 from sightrank.tables import sql
 from sightrank.tables.formulas import unguarded
 from sightrank.tables.sources import THOUSANDS, Source
 
-Kind = Literal["id", "text", "list", "number", "label", "time"]
+Kind = Literal["id", "text", "list", "number", "label", "count", "weight", "time", "moment"]
 
 SQL_TYPES: dict[Kind, str] = {
     "id": "VARCHAR",
@@ -18,7 +18,10 @@ SQL_TYPES: dict[Kind, str] = {
     "list": "VARCHAR[]",
     "number": "DOUBLE",
     "label": "BOOLEAN",
+    "count": "DOUBLE",
+    "weight": "DOUBLE",
     "time": "DOUBLE",
+    "moment": "DOUBLE",
 }
 
 
@@ -43,22 +46,37 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
         is_bad = f"coalesce(length({text}), 0) NOT BETWEEN 1 AND {MAX_ID_LENGTH} OR contains({text}, chr(0))"
         return Cell(text, is_bad, f"an ID of 1 to {MAX_ID_LENGTH} characters")
     number = _number(source, column, text)
+    missing = f"lower(trim(coalesce({text}, ''))) IN ('', 'na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none')"
+    if kind in ("number", "moment") and source.is_built and source.types[column] == "DOUBLE":
+        return Cell(sql.name(column))  # here NaN means that the ad had no value, and null is unknown
     if kind == "number":
         value = f"CASE WHEN abs({number}) <= {MAX_NUMBER} THEN {number} END"
-        if source.is_built and source.types[column] == "DOUBLE":
-            return Cell(sql.name(column))  # here NaN means that the ad had no value, and null is unknown
-        missing = f"lower(trim(coalesce({text}, ''))) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
         expected = "a number such as 1234.5, with no unit and no mark between thousands"
         return Cell(value, f"{value} IS NULL AND NOT {missing}", expected)
     if kind == "label":
         numeric = f"CASE {number} WHEN 1 THEN true WHEN 0 THEN false END"
         value = f"coalesce(TRY_CAST({text} AS BOOLEAN), TRY_CAST(trim({text}) AS BOOLEAN), {numeric})"
         return Cell(value, f"{value} IS NULL", "a click label, such as 1/0, true/false or yes/no")
+    if kind == "count":
+        # A count is whole, so in a text file `1,234` is no fraction.
+        is_grouped = rf"regexp_full_match(trim({text}), '\d{{1,3}}(,\d{{3}})+')"
+        grouped = f"CASE WHEN {is_grouped} THEN replace({text}, ',', '')::DOUBLE END"
+        value = f"coalesce({number}, {grouped}, TRY_CAST(trim({text}) AS BOOLEAN)::DOUBLE)"
+        return Cell(
+            value, f"NOT coalesce({value} BETWEEN 0 AND {MAX_COUNT}, false)", "a count, such as 0 or 1234"
+        )
+    if kind == "weight":
+        return Cell(
+            number, f"NOT coalesce({number} > 0 AND {number} <= {MAX_COUNT}, false)", "a positive weight"
+        )
     units = " ".join(f"WHEN {number} < 1e{11 + power} THEN 1e{power}" for power in (0, 3, 6))
     unit = f"CASE {units} ELSE 1e9 END"
     value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
     expected = "an ISO time, or epoch seconds or milliseconds"
-    return Cell(value, f"NOT coalesce(isfinite({value}), false)", expected)
+    is_bad = f"NOT coalesce(isfinite({value}), false)"
+    if kind == "moment":  # a time that may be missing
+        return Cell(f"CASE WHEN isfinite({value}) THEN {value} END", f"{is_bad} AND NOT {missing}", expected)
+    return Cell(value, is_bad, expected)
 
 
 def finished(source: Source, values: pa.Array, kind: Kind) -> pa.Array:

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from sightrank.api import Event
+from sightrank.clock import epoch_seconds
 from sightrank.errors import Invalid, TooLarge
 from sightrank.features.types import AdHistory
 from sightrank.features.vocabulary import token
@@ -14,8 +14,6 @@ from sightrank.storage.events import Impression
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.recorder import Recorder
 from sightrank_service.feedback.recordings import RecordingReader
-
-_MILLISECONDS_FROM = 1e11
 
 
 def store_events(
@@ -56,11 +54,8 @@ def _parse(events: Sequence[Event]) -> list[Impression]:
 
 
 def _seconds(moment: float | str, field: str) -> float:
-    if not isinstance(moment, str):
-        return moment / 1000 if moment >= _MILLISECONDS_FROM else moment
     try:
-        parsed = datetime.fromisoformat(moment)
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+        return epoch_seconds(moment)
     except ValueError:
         raise Invalid(f"{field} is neither ISO 8601 nor a number", field) from None
 

@@ -9,21 +9,25 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from sightrank.features.ads import known_token
 from sightrank.features.types import Side
-from sightrank.features.vocabulary import token
+from sightrank.features.vocabulary import Vocabulary, token
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import model_card, model_cards
+from sightrank.registry.positions import PositionEffects
 from sightrank.storage.ads import Ad
 from sightrank.storage.events import Impression
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.logs import IMAGE_HASH, POSITION
 from sightrank_service.feedback.recordings import Recording, RecordingReader
 
-_TYPES = {"text": pa.string(), "number": pa.float64(), "list": pa.list_(pa.string())}
+_TYPES = {"text": pa.string(), "number": pa.float64(), "moment": pa.float64(), "list": pa.list_(pa.string())}
 # What an ad lacked is written as empty, since a null would let today's catalogue fill it in.
-_EMPTY = {"text": "", "number": math.nan, "list": []}
+_EMPTY = {"text": "", "number": math.nan, "moment": math.nan, "list": []}
+_AT_POSITION = "served_pctr_at_position"
 _FIXED_COLUMNS = {
     "time": pa.float64(),
     "user_id": pa.string(),
@@ -32,6 +36,7 @@ _FIXED_COLUMNS = {
     "request_id": pa.string(),
     "model": pa.string(),
     "served_pctr": pa.float64(),
+    _AT_POSITION: pa.float64(),
     "bid": pa.float64(),
     "bid_type": pa.string(),
     POSITION: pa.int64(),
@@ -67,7 +72,7 @@ class ServedRows:
         self._now = now
         self._reader = RecordingReader(workspace.files)
         self._cards = {card.id: card for card in model_cards(workspace)}
-        self._known_ads = cache(self._read_known_ads)
+        self._trained = cache(self._read_trained)
         live = model_card(workspace)
         self._declared = Declarations(list(self._cards.values()), live.id).features
         data = live.schema.data
@@ -85,10 +90,12 @@ class ServedRows:
         versions = self._workspace.ads.versions({row.impression.ad_id for row in rows})
         ads = [_as_served(versions.get(row.impression.ad_id, []), row.recording) for row in rows]
         fixed = [self._fixed_values(row, ad) for row, ad in zip(rows, ads, strict=True)]
-        columns = {column: [known[role] for known in fixed] for role, column in self.columns.items()}
-        columns |= self._features("request", [row.recording.features for row in rows])
+        facts = {role: [known[role] for known in fixed] for role in _FIXED_COLUMNS if role != _AT_POSITION}
+        facts[_AT_POSITION] = self._at_positions(facts["served_pctr"], facts[POSITION], facts["model"])
+        columns = self._features("request", [row.recording.features for row in rows])
         columns |= self._features("candidate", [row.candidate_features for row in rows])
         columns |= self._features("ad", [ad.features for ad in ads])
+        columns |= {self.columns[role]: values for role, values in facts.items()}
         return pa.RecordBatch.from_pydict(columns, self.schema)
 
     def _closed(self, impressions: Sequence[Impression], counts: Counter[str]) -> Iterator[_Row]:
@@ -126,6 +133,7 @@ class ServedRows:
 
     def _fixed_values(self, row: _Row, ad: Ad) -> dict[str, Any]:
         impression, recording, rank, time, clicked = row
+        ids, _ = self._trained(recording.model)
         return {
             "time": time,
             "user_id": recording.user_id,
@@ -138,15 +146,23 @@ class ServedRows:
             "bid_type": "cpm" if rank in recording.cpm_ranks else "cpc",
             POSITION: impression.position,
             "charge": (impression.impression_charge or 0.0) + (impression.click_charge or 0.0),
-            "new_ad": token(impression.ad_id) not in self._known_ads(recording.model),
+            "new_ad": token(known_token(Ad(impression.ad_id, {}, ad.image_sha256), ids)) not in ids.rows,
             IMAGE_HASH: ad.image_sha256 or "",
         }
 
-    def _read_known_ads(self, model_id: str) -> dict[str, int]:
+    def _at_positions(self, served: list[float], logged: list[int | None], models: list[str]) -> list[float]:
+        pctr, positions = np.array(served), np.array(logged, float)
+        for model in set(models):
+            its = np.array(models) == model
+            pctr[its] = self._trained(model)[1].moved(pctr[its], positions[its])
+        return list(pctr.tolist())
+
+    def _read_trained(self, model_id: str) -> tuple[Vocabulary, PositionEffects]:
+        """The ads and the positions that a model knows. A model that has been pruned knows none."""
         if not (card := self._cards.get(model_id)):
-            return {}
-        column = card.schema.data.ad_id
-        return card.vocabularies(self._workspace.bundles.open(model_id), column)[column].rows
+            return Vocabulary(0, is_list=False), PositionEffects({})
+        column, bundle = card.schema.data.ad_id, self._workspace.bundles.open(model_id)
+        return card.vocabularies(bundle, column)[column], PositionEffects(card.position_effects(bundle))
 
 
 def _as_served(versions: list[Ad], recording: Recording) -> Ad:

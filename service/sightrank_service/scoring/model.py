@@ -7,7 +7,9 @@ import numpy as np
 from sightrank.arrays import Array, Arrays
 from sightrank.features.ads import encode_ads
 from sightrank.features.feature_map import FeatureMap
+from sightrank.features.pairs import recent_rows
 from sightrank.registry.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, ROWS_GRAPH, ModelCard
+from sightrank.registry.positions import PositionEffects
 from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
 from sightrank_service.scoring.ad_tables import AdTables
@@ -21,6 +23,12 @@ class Model:
         self._ad_graph, self._rows_graph, self._request_graph = graphs
         tensors = self._ad_graph.features | self._rows_graph.features
         self.feature_map = FeatureMap(self.card.schema, self.card.vocabularies(bundle, pause=pause), tensors)
+        self.positions = PositionEffects(self.card.position_effects(bundle))
+        self._pairs = self.card.pairs(bundle)
+        if self._pairs:
+            self._pairs.find(self._pairs.keys[:1])  # builds its directory before the first request
+        self.has_parts = bool(self.card.details.parts)
+        self.needs_times = "impression_times" in self._rows_graph.roles
         self._encodings = workspace.encodings
         # The table is memory-mapped, so all three graphs and every worker on the host share one copy.
         self._embeddings = {"embeddings": np.asarray(np.load(bundle.path(EMBEDDINGS), mmap_mode="r"))}
@@ -36,7 +44,26 @@ class Model:
     def ad_parts(self, ads: Sequence[Ad]) -> Arrays:
         """The ads' precomputed rows, as the tables that the scoring graphs take."""
         inputs = encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
-        return self._ad_graph.run(inputs | self._embeddings)
+        tokens = {"ad_tokens": inputs["ad_categories"][:, 0]} if self.has_parts else {}
+        return self._ad_graph.run(inputs | self._embeddings) | tokens
+
+    def derived(
+        self, request: Arrays, request_rows: Array, ads: Array, tokens: Array, loaded: Arrays
+    ) -> tuple[Arrays, Arrays]:
+        """The inputs that the optional parts derive from the others: the requests', and the candidates'.
+
+        `ads` are the candidates' rows in the `loaded` ad tables, and `tokens` their `ad_tokens`.
+        """
+        recent = (
+            {"recent_rows": recent_rows(request["request_histories"])}
+            if "request_histories" in request
+            else {}
+        )
+        if not (pairs := self._pairs):
+            return recent, {}
+        values = pairs.values(request | recent, loaded["ad_tokens"]).take(request_rows, 0, mode="clip")
+        counts = pairs.counts.take(pairs.find(pairs.keys_of(values, tokens)), 0)
+        return recent, {"pair_counts": counts, "pair_flags": pairs.flags(request | recent, ads, request_rows)}
 
     def new_ad_tables(self, expected_ads: int) -> AdTables:
         return AdTables(self.ad_parts([Ad("")]), expected_ads)

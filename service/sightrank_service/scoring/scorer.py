@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain, pairwise
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
 
 import numpy as np
 
 from sightrank.arrays import Array, Arrays, sigmoid
-from sightrank.features.types import Lookups
+from sightrank.features.types import Lookups, Time
 from sightrank.parallel import batched
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.metrics import ServiceMetrics
@@ -31,7 +31,10 @@ class Scorer:
         self.catalogue_version = -1
         self._ads, self._lookups = workspace.ads, Lookups(self.ad_tables.locate)
         self._user_column = self.model.card.schema.data.user_id
-        self.request_features = frozenset(self.model.card.schema.names("request"))
+        schema = self.model.card.schema
+        self._times, self._time_column = schema.names("request", "time"), schema.data.time or ""
+        self.request_features = frozenset(schema.names("request")) - {schema.data.time}
+        """Those that a profile may supply."""
 
     def catch_up(self, head: int, pause: Callable[[], None], step: int) -> None:
         """Applies the ads' changes up to `head`, calling `pause` after every `step` ads."""
@@ -55,24 +58,45 @@ class Scorer:
         with self.ad_tables.lock:
             version, rows = self.catalogue_version, self.ad_tables.index.find(ad_ids)
             deleted = self.ad_tables.deleted.take(rows)
-            request, candidates = self._encode(queries)
+            request, candidates = self._encode(queries, rows, counts)
             encoded = perf_counter()
-            pctr = sigmoid(self._logits(request, candidates | {"candidate_rows": rows}, counts, starts))
+            pctr = sigmoid(self._logits(request, candidates, counts, starts))
         scored = perf_counter()
         rankings = rank_all(queries, starts, pctr, rows, deleted)
+        for query, ranking in zip(queries, rankings, strict=True):
+            if positions := query.request.positions:
+                moved = self.model.positions.moved(ranking.pctr[:, None], np.array(positions))
+                for result, pctr_at in zip(ranking.results, moved.tolist(), strict=True):
+                    result.pctr_at = pctr_at
         metrics.stages("features").observe((encoded - started) / len(queries))
         metrics.stages("model").observe((scored - encoded) / len(queries))
         metrics.stages("ranking").observe((perf_counter() - scored) / len(queries))
         return version, rankings
 
-    def _encode(self, queries: Sequence[Query]) -> tuple[Arrays, Arrays]:
-        feature_map, user = self.model.feature_map, self._user_column
+    def _encode(self, queries: Sequence[Query], rows: Array, counts: list[int]) -> tuple[Arrays, Arrays]:
+        model, user, candidates = self.model, self._user_column, {"candidate_rows": rows}
+        for name in self._times:
+            for query in queries:
+                if query.features.get(name) in (None, ""):
+                    query.features = query.features | {name: time()}
         records = [query.features | {user: query.user_id} if user else query.features for query in queries]
-        request = feature_map.encode("request", records, self._lookups)
-        if not feature_map.tensors["candidate"]:
-            return request, {}
-        features = [c.features or _NO_FEATURES for query in queries for c in query.request.candidates]
-        return request, feature_map.encode("candidate", features, self._lookups)
+        request = model.feature_map.encode("request", records, self._lookups)
+        if model.feature_map.tensors["candidate"]:
+            features = [c.features or _NO_FEATURES for query in queries for c in query.request.candidates]
+            candidates |= model.feature_map.encode("candidate", features, self._lookups)
+        if model.needs_times:
+            given = (
+                query.features.get(self._time_column) if self._time_column in self._times else None
+                for query in queries
+            )
+            candidates["impression_times"] = np.array(
+                [Time.parse(each) or time() for each in given], np.int64
+            ).repeat(counts)
+        if model.has_parts and len(rows):
+            tables, request_rows = self.ad_tables.tables, np.arange(len(counts)).repeat(counts)
+            recent, pairs = model.derived(request, request_rows, rows, tables["ad_tokens"].take(rows), tables)
+            return request | recent, candidates | pairs
+        return request, candidates
 
     def _logits(self, request: Arrays, candidates: Arrays, counts: list[int], starts: list[int]) -> Array:
         tables = self.ad_tables.tables

@@ -30,7 +30,8 @@ class PictureBackbone(nn.Module):
     """`pixels`, uint8 [B, size, size, 3], to features [B, F].
 
     A ResNet gives the averages of its last `stages`: the earlier ones hold the palette and the style,
-    which the last has learnt to ignore.
+    which the last has learnt to ignore. SigLIP's pooled vector keeps only what matches a caption, so the
+    average of its patches comes with it, as a second stage.
     """
 
     gain: Tensor
@@ -49,7 +50,12 @@ class PictureBackbone(nn.Module):
         # A classifier's checkpoint often lacks the pooler, which would then be random.
         self._has_pooler = not any("pooler" in key for key in missing)
         config = self.network.config
-        self.stages: list[int] = list(config.hidden_sizes[-_STAGES:]) if config.model_type == "resnet" else []
+        self._is_resnet = config.model_type == "resnet"
+        self.stages: list[int] = []
+        if self._is_resnet:
+            self.stages = list(config.hidden_sizes[-_STAGES:])
+        elif config.model_type == "siglip_vision_model":
+            self.stages = [config.hidden_size] * 2
         mean, deviation = (torch.tensor(settings[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
         self.register_buffer("gain", 1 / (255 * deviation))
         self.register_buffer("offset", -mean / deviation)
@@ -58,11 +64,11 @@ class PictureBackbone(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         pixels = inputs["pixels"].permute(0, 3, 1, 2) * self.gain + self.offset
         output = self.network(pixel_values=pixels, output_hidden_states=bool(self.stages))
-        if self.stages:
+        if self._is_resnet:
             return torch.cat([maps.mean((2, 3)) for maps in output.hidden_states[-len(self.stages) :]], 1)
         pooled = output.get("pooler_output") if self._has_pooler else None
         features: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
-        return features
+        return torch.cat([features, output.hidden_states[-1].mean(1)], 1) if self.stages else features
 
     def checksum(self) -> str:
         """Identifies the weights themselves, since a model's name or folder can be reused."""

@@ -7,8 +7,10 @@ from sightrank_training.codebook.loss import ContrastiveLoss
 from sightrank_training.codebook.projection import Projection
 from sightrank_training.codebook.quantizer import Quantizer
 
-# Holds vectors near the untrained projection, so that they keep what no description mentions.
-_ANCHOR_WEIGHT = 0.5
+# Holds vectors near the untrained projection, so that they keep what no description mentions. The
+# contrastive loss also evens out their variance, since minor details tell pairs apart as well as broad
+# traits do. A CTR model needs the broad traits to stay the largest, because its prior treats all alike.
+_ANCHOR_WEIGHT = 32
 
 
 class CodebookModel(nn.Module):

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from sightrank.arrays import Array, Arrays
+from sightrank.features.pairs import Pairs, recent_rows
 from sightrank.parallel import batched
 from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.selection import rows_of
 from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.pair_counting import PairCounter
 from sightrank_training.tensors import Tensors, tensors
 
-_AD_DROPOUT, _USER_DROPOUT = 0.25, 0.1
+_RARE_USER_DROPOUT = 0.1
+_OF_ADS = ("request_histories", "recent_rows")
 
 
 class Batch(NamedTuple):
@@ -59,7 +62,10 @@ class Batcher:
         self._learner = learner
         self._spec, self._token_tensors = dataset.spec, dataset.token_tensors
         self.translation = learner.layout.translation(dataset.vocabularies, dataset.token_count)
-        self._ad_count = len(dataset.ads)
+        self.counter: PairCounter | None = None
+        """Set if the learner's pairs were counted on this dataset."""
+        self._ad_count, self._ad_numbers = len(dataset.ads), dataset.ad_numbers
+        self._ad_tokens = self.translation[dataset.ad_tokens]
         self._tokens = Renumbering(len(learner.layout), learner.model.fields.blocks.end)
         self._ads = Renumbering(2 * self._ad_count, 1)
         self._encoded_ads = self._reduced(self._translated(ads))
@@ -75,26 +81,59 @@ class Batcher:
         parts = [fields.reduce(tensors(rows_of(ads, np.array(chunk)), device)) for chunk in chunks]
         return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
 
-    def batch(self, rows: Arrays, dropout: np.random.Generator | None = None, paired: bool = False) -> Batch:
+    def inputs(self, rows: Arrays, with_recent: bool) -> Arrays:
+        inputs = self._translated(rows) | {"impression_times": rows["time"].astype(np.int64)}
+        if with_recent and "request_histories" in rows:
+            inputs["recent_rows"] = recent_rows(rows["request_histories"])
+        return inputs
+
+    def pair_inputs(self, pairs: Pairs, inputs: Arrays, is_hidden: Array | bool, counted: bool) -> Arrays:
+        """An ad whose ID is hidden has no counts, like a new one, but it may still be in a history."""
+        ads, count = inputs["ad"], len(inputs["ad"])
+        values = pairs.values(inputs, self._ad_tokens)
+        places = pairs.find(pairs.keys_of(values, np.where(is_hidden, 0, self._ad_tokens[ads])))
+        counts = (
+            self.counter.out_of_fold(places, inputs)
+            if counted and self.counter
+            else pairs.counts.take(places, 0)
+        )
+        numbered = inputs | {name: self._ad_numbers.take(inputs[name]) for name in _OF_ADS if name in inputs}
+        return {
+            "pair_counts": counts,
+            "pair_flags": pairs.flags(numbered, self._ad_numbers[ads], np.arange(count)),
+        }
+
+    def batch(
+        self,
+        rows: Arrays,
+        counted: bool = False,
+        dropout: np.random.Generator | None = None,
+        paired: bool = False,
+    ) -> Batch:
         """Makes a batch. With `dropout`, IDs are hidden at random, so the unknown rows come to mean "new".
 
-        If it is `paired` too, every row comes twice: with its ad's ID, and without.
+        If it is `paired` too, every row comes twice: with its ad's ID, and without. Rows that were `counted`
+        among the pairs see only the other folds.
         """
         learner, data, count = self._learner, self._spec.data, len(rows["ad"])
         if paired:
             rows = rows_of(rows, np.tile(np.arange(count), 2))
-        inputs, candidates = self._translated(rows), rows["ad"]
+        inputs, candidates = self.inputs(rows, bool(learner.model.parts)), rows["ad"]
+        recipe = learner.model.recipe
         if dropout:
-            hidden = np.arange(2 * count) >= count if paired else dropout.random(count) < _AD_DROPOUT
+            hidden = np.arange(2 * count) >= count if paired else dropout.random(count) < recipe.ad_dropout
             candidates = candidates + self._ad_count * hidden
             if data.user_id:
                 # Rare users are hidden more often, because new users resemble them most.
                 users = inputs["request_categories"][:, 0]
-                hidden = dropout.random(len(users)) * learner.layout.counts[users] < _USER_DROPOUT
+                chances = recipe.user_dropout + _RARE_USER_DROPOUT / learner.layout.counts[users].clip(
+                    min=1e-3
+                )
+                hidden = dropout.random(len(users)) < chances
                 users[hidden] = learner.layout.vocabularies[data.user_id].unknown
-        wanted = {"candidate_rows": candidates} | (
-            {"request_histories": rows["request_histories"]} if "request_histories" in rows else {}
-        )
+        if learner.pairs:
+            inputs |= self.pair_inputs(learner.pairs, inputs, candidates >= self._ad_count, counted)
+        wanted = {"candidate_rows": candidates} | {name: inputs[name] for name in _OF_ADS if name in inputs}
         indices, wanted = self._ads(wanted)
         ads = rows_of(self._encoded_ads, indices % self._ad_count)
         ads["ad_categories"][indices >= self._ad_count, 0] = learner.layout.vocabularies[data.ad_id].unknown

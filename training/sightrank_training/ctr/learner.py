@@ -5,11 +5,15 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from sightrank.arrays import Array
 from sightrank.features.ads import EncoderVersions
+from sightrank.features.pairs import Pairs
+from sightrank.registry.positions import PositionEffects
 from sightrank.spec import Spec
 from sightrank.storage.workspace import Workspace
 from sightrank_training.ctr.ad_statistics import AdStatistics
 from sightrank_training.ctr.calibration import Calibration
+from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.dataset import POSITIONS
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.models.base import CtrModel
@@ -32,10 +36,13 @@ class Learner(nn.Module):
         self.spec, self.encoders, self.layout = spec, encoders, layout
         self.model = model
         self.posterior = Posterior(spec, model.fields.blocks, layout, model.fields.width)
+        self.posterior.pull *= model.recipe.prior
+        self.pairs: Pairs | None = None
         self.bias = nn.Parameter(torch.zeros(()))
         self.position_bias = nn.Parameter(torch.zeros(POSITIONS))
-        """A training-only input, so that the position an ad happened to get is not taken for its appeal."""
+        """Keeps the position an ad happened to get from being taken for its appeal. An unseen one stays 0."""
         self.calibration = Calibration()
+        self.click_history: ClickHistory | None = None
         self.optimizer_state: dict[str, Tensor] = {}
         """Adam's, as `moment/parameter`."""
         # In a tuple it is no submodule, and so stays on the CPU, where batches are made.
@@ -48,6 +55,19 @@ class Learner(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.bias.device
+
+    def effects_by_position(self) -> Array:
+        """What each of a block's `position` values adds to a logit. An unseen one takes the nearest seen."""
+        bias, average = self.position_bias.detach().double().cpu().numpy(), self.calibration.average_position
+        logged = PositionEffects(self.position_effects()).at(np.arange(POSITIONS - 1)) + average
+        return np.append(bias[0] or average, logged)
+
+    def position_effects(self) -> dict[int, float]:
+        """What each seen position adds to the average slot's logit."""
+        effects = (self.position_bias[1:] - self.calibration.average_position).tolist()
+        return {
+            position: effects[position] for position in self.position_bias[1:].nonzero().flatten().tolist()
+        }
 
     def inherit(self, parent: "Learner", drift: float) -> None:
         """Takes over what the parent learnt, except the weights of an encoder that has been replaced."""
@@ -63,6 +83,7 @@ class Learner(nn.Module):
         self.load_state_dict(
             {name: t for name, t in parent.state_dict().items() if is_kept(name)}, strict=False
         )
+        self.calibration = parent.calibration
         self.optimizer_state = {name: value.clone() for name, value in parent.optimizer_state.items()}
         moved = self.layout.translation(parent.layout.vocabularies, len(parent.layout))
         for name, vocabulary in self.layout.vocabularies.items():

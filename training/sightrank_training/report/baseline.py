@@ -30,18 +30,23 @@ def relative_improvement(model: float | None, baseline: float | None) -> float |
 
 
 def compare_with_baseline(trial: Trial) -> Comparison:
-    dataset, held_out = trial.parts.training.dataset, trial.validation
+    dataset, held_out = trial.split.training.dataset, trial.validation
     blocks = [
-        (block["click"], dataset.ad_tokens[block["ad"]], dataset.users(block))
-        for block in islice(trial.parts.training, _MAX_BLOCKS)
+        (
+            block["click"] * block["weight"],
+            block["weight"],
+            dataset.ad_tokens[block["ad"]],
+            dataset.users(block),
+        )
+        for block in islice(trial.split.training, _MAX_BLOCKS)
     ]
-    click, ads, users = map(np.concatenate, zip(*blocks, strict=True))
+    click, weight, ads, users = map(np.concatenate, zip(*blocks, strict=True))
 
     def lift(seen: Array, asked: Array) -> Array:
         """Clicks over expected clicks, shrunk towards 1. Rows without a user count as one more user."""
         size = dataset.token_count + 1
-        clicks, shown = np.bincount(seen + 1, click, size), np.bincount(seen + 1, None, size)
-        lifts: Array = (clicks + _PRIOR_CLICKS) / (shown * click.mean() + _PRIOR_CLICKS)
+        clicks, shown = np.bincount(seen + 1, click, size), np.bincount(seen + 1, weight, size)
+        lifts: Array = (clicks + _PRIOR_CLICKS) / (shown * click.sum() / weight.sum() + _PRIOR_CLICKS)
         return lifts.take(asked + 1)
 
     baseline = held_out._replace(pctr=lift(ads, held_out.ad) * lift(users, held_out.user))

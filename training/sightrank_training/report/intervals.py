@@ -52,7 +52,7 @@ def _change(
     rows: Predictions, baseline: Predictions, of: Callable[[Predictions], Statistic]
 ) -> Change | None:
     ads, places = np.unique(rows.ad, return_inverse=True)
-    if len(ads) < 2 or rows.click.all() or not rows.click.any():
+    if len(ads) < 2 or (rows.click == 1).all() or not rows.click.any():
         return None
     ours, theirs, random = of(rows), of(baseline), np.random.default_rng(0)
 

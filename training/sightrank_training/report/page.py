@@ -27,7 +27,7 @@ def write_report(path: Path, workspace: Workspace, details: Details, trial: Tria
         learning=charts.learning(trial.checks, trial.plan.steps) if trial.checks else None,
         reliability=charts.reliability(trial.validation),
         usage=charts.usage(usage) if usage else None,
-        families=families(workspace, codebook, trial.parts.training.dataset.ads) if codebook else [],
+        families=families(workspace, codebook, trial.split.training.dataset.ads) if codebook else [],
         usm_map=charts.usm_map(*points) if points else None,
     )
     path.write_text(page, "utf-8")

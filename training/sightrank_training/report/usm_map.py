@@ -17,7 +17,7 @@ def usm_map(trial: Trial) -> tuple[Array, Array] | None:
     if not (isinstance(model, WideDeep) and model.usm):
         return None
     share, random = _POINTS / max(len(trial.validation.pctr), 1), np.random.default_rng(0)
-    rows = trial.parts.validation.where(lambda block: random.random(len(block["click"])) < share)
+    rows = trial.split.validation.where(lambda block: random.random(len(block["click"])) < share)
     hidden: list[torch.Tensor] = []
     with model.layers.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0].cpu())):
         pctr = score(trial.learner, trial.batcher, rows).rows.pctr

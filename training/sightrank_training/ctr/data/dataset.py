@@ -1,7 +1,8 @@
 """A log, read once and kept on disk as encoded blocks, so that memory grows only with the vocabulary.
 
-Beside its features' tensors, a block holds for each row: `ad` (an index into `Dataset.ads`), `click`, `rate`
-(the share of non-clicks kept), `time`, `order` (its row number), `position` and `draw` (uniform).
+Beside its features' tensors, a block holds for each row: `ad` (an index into `Dataset.ads`), its `Labels`,
+`rate` (the share of non-clicks kept), `time`, `order` (its row number), `position` (one more than the logged
+one, or 0) and `draw` (uniform).
 """
 
 import math
@@ -16,7 +17,7 @@ from safetensors.numpy import load_file, save_file
 
 from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
-from sightrank.features.ads import EncoderVersions, encode_ads
+from sightrank.features.ads import EncoderVersions, creative_token, encode_ads
 from sightrank.features.feature_map import FeatureMap
 from sightrank.features.types import Lookups, distinct
 from sightrank.features.vocabulary import GrowingVocabulary, Vocabulary, token
@@ -26,7 +27,8 @@ from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encodings, content_hash
 from sightrank.tables.cells import Kind
-from sightrank.tables.logs import IMAGE_HASH, POSITION, LoggedAd, log_kinds, logged_ads, sampling_rate
+from sightrank.tables.labels import label_kinds, position_column, read_labels, with_impressions
+from sightrank.tables.logs import IMAGE_HASH, LoggedAd, log_kinds, logged_ads, sampling_rate
 from sightrank.tables.table import Table
 
 POSITIONS = 64
@@ -50,21 +52,28 @@ class Dataset:
         self.rows = self.blocks = 0
         self.ads: list[Ad] = []
         self.ad_tokens = np.zeros(0, np.int32)
+        self.ad_numbers = np.zeros(0, np.int32)
+        """The same for every version of one ad."""
         self._logged_ads = [LoggedAd("", {})]
         self._indices: dict[object, int] = {}
         self._last_seen = np.zeros(0)
         self._in_catalogue = np.zeros(0, bool)
+        self._clicks = np.zeros(2)
+        """As counted, and as weighted."""
         self._read(log, erased)
 
     def _read(self, log: Table, erased: Mapping[str, float]) -> None:
         data = self.spec.data
-        is_built = log.is_built and POSITION not in self.spec.features
-        position = data.position or (POSITION if is_built else None)
-        extra: dict[str | None, Kind] = {data.label: "label", data.time: "time", position: "number"}
-        kinds = log_kinds(self.spec, log) | {name: kind for name, kind in extra.items() if name}
+        position = position_column(self.spec, log)
+        extra: dict[str | None, Kind] = {data.time: "time", position: "number"}
+        kinds = (
+            log_kinds(self.spec, log)
+            | label_kinds(data)
+            | {name: kind for name, kind in extra.items() if name}
+        )
         random, dropped = np.random.default_rng(self.spec.train.seed), 0
         with progress("Reading the log", log.expected_rows()) as advance:
-            for whole in log.read(kinds):
+            for whole in with_impressions(data, log, log.read(kinds)):
                 advance(len(whole))
                 batch = self._without_erased(whole, erased) if erased and data.user_id else whole
                 dropped += len(whole) - len(batch)
@@ -90,7 +99,9 @@ class Dataset:
         block |= self._feature_map.encode_columns("candidate", batch, Lookups(self._locate))
         seen, indices = logged_ads(self.spec, batch)
         block["ad"] = np.array([*map(self._index, seen)], np.int32)[indices]
-        block["click"] = batch[data.label].to_numpy(zero_copy_only=False)
+        labels = read_labels(data, batch)
+        block |= {name: column.astype(np.float32) for name, column in labels._asdict().items()}
+        self._clicks += labels.click @ labels.impressions, labels.click @ labels.weight
         block["order"] = np.arange(self.rows, self.rows + len(batch))
         block["time"] = batch[data.time].to_numpy() if data.time else block["order"].astype(np.float64)
         positions = batch[position].to_numpy(False) if position else np.full(len(batch), np.nan)
@@ -134,8 +145,12 @@ class Dataset:
         """Gives the log's ads their features, once the catalogue is known."""
         self.ads = [ad.applied_to(catalogue.get(ad.ad_id) or Ad(ad.ad_id)) for ad in self._logged_ads]
         self._in_catalogue = np.array([ad.ad_id in catalogue and not ad.deleted for ad in self.ads])
-        ad_ids = [ad.ad_id for ad in self.ads]
-        self.ad_tokens = np.array(self.vocabularies[self.spec.data.ad_id].rows_of(ad_ids))
+        ids = self.vocabularies[self.spec.data.ad_id]
+        self.ad_tokens = np.array(ids.rows_of([*map(creative_token, self.ads)]))
+        firsts: dict[str, int] = {}
+        self.ad_numbers = np.array(
+            [firsts.setdefault(ad.ad_id, n) for n, ad in enumerate(self.ads)], np.int32
+        )
         self._indices = {}
 
     def encoded_ads(self, encoders: EncoderVersions, encodings: Encodings) -> Arrays:
@@ -148,6 +163,9 @@ class Dataset:
 
     def block(self, index: int) -> Arrays:
         block: Arrays = load_file(self._folder / str(index))
+        if self.spec.data.weight and self._clicks.all():
+            # Weights have no unit, so they are scaled until the log holds as much evidence as it has clicks.
+            block["weight"] *= self._clicks[0] / self._clicks[1]
         if "request_histories" in block:
             block["request_histories"] *= self._in_catalogue[block["request_histories"]]
         return block

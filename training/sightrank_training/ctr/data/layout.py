@@ -14,7 +14,7 @@ from sightrank_training.ctr.data.selection import Selection
 
 @dataclass(frozen=True)
 class Layout:
-    """`counts` (log rows that used a token) and `last_seen` have an entry for each row of the table."""
+    """`counts` (impressions that used a token) and `last_seen` have an entry for each row of the table."""
 
     vocabularies: dict[str, Vocabulary]
     counts: Array
@@ -39,12 +39,19 @@ class Layout:
 
 
 def lay_out(
-    rows: Selection, ads: Arrays, first_row: int, parent: Layout | None, forget: Callable[[str], bool]
+    rows: Selection, ads: Arrays, first_row: int, parent: Layout | None, forget: Callable[[str], bool] | None
 ) -> Layout:
-    """Gives a row to each token with enough support. A parent's tokens stay, unless stale or forgotten."""
+    """Gives a row to each token with enough support, and to a parent's tokens.
+
+    With `forget`, a parent's stale tokens go, and so do the users for whom it is true.
+    """
     dataset, data = rows.dataset, rows.dataset.spec.data
     counts, last_seen, ads_with = _count(rows, ads)
-    oldest = rows.summary.last_time - dataset.spec.train.forget_after_days * DAY if data.time else -np.inf
+    oldest = (
+        rows.summary.last_time - dataset.spec.train.forget_after_days * DAY
+        if data.time and forget
+        else -np.inf
+    )
     vocabularies, all_counts, all_seen = {}, [np.zeros(first_row)], [np.zeros(first_row)]
     for name, growing in dataset.vocabularies.items():
         tokens, provisional = list(growing.rows), np.fromiter(growing.rows.values(), np.int64)
@@ -56,7 +63,7 @@ def lay_out(
             tokens += absent
             mine, seen, keep = (np.pad(array, (0, len(absent))) for array in (mine, seen, keep))
             before = np.array([inherited.get(token, 0) for token in tokens], np.int64)
-            if name == data.user_id:
+            if name == data.user_id and forget:
                 before[np.array([*map(forget, tokens)], bool)] = 0
             seen = np.where(mine > 0, seen, parent.last_seen[before])
             mine = mine + parent.counts[before]
@@ -72,7 +79,7 @@ def _support(dataset: Dataset, name: str, rows: Array, ads: Array) -> Array:
     """Which tokens are common enough for a row of their own. The others train the unknown row."""
     spec = dataset.spec
     if name in (spec.data.ad_id, spec.data.user_id):
-        return rows >= 1
+        return rows > 0
     feature = spec.features[name]
     if feature.side != "ad":
         return rows >= 2
@@ -80,9 +87,9 @@ def _support(dataset: Dataset, name: str, rows: Array, ads: Array) -> Array:
 
 
 def _count(rows: Selection, ads: Arrays) -> tuple[Array, Array, Array]:
-    """For each provisional row: the log rows that use it, when one last did, and the ads that have it."""
+    """For each provisional row: the impressions that use it, when one last did, and the ads that have it."""
     size = rows.dataset.token_count
-    counts, last_seen, ads_with = np.zeros(size, np.int64), np.full(size, -np.inf), np.zeros(size, np.int64)
+    counts, last_seen, ads_with = np.zeros(size), np.full(size, -np.inf), np.zeros(size, np.int64)
     impressions = rows.summary.impressions
     ad_seen = np.full(len(impressions), -np.inf)
 
@@ -92,10 +99,16 @@ def _count(rows: Selection, ads: Arrays) -> tuple[Array, Array, Array]:
     for block in rows:
         np.maximum.at(ad_seen, block["ad"], block["time"])
         for tokens in (array for name, array in block.items() if name in rows.dataset.token_tensors):
-            np.add.at(counts, tokens.ravel(), 1)
+            np.add.at(counts, tokens.ravel(), spread(block["impressions"].astype(np.float64), tokens))
             np.maximum.at(last_seen, tokens.ravel(), spread(block["time"], tokens))
-    for tokens in (array for name, array in ads.items() if name in rows.dataset.token_tensors):
+    spec = rows.dataset.spec
+    for name, tokens in (
+        (name, ads[name]) for name in spec.tensors("ad") if name in rows.dataset.token_tensors
+    ):
         np.add.at(counts, tokens.ravel(), spread(impressions, tokens))
-        np.add.at(ads_with, tokens.ravel(), spread((impressions > 0).astype(np.int64), tokens))
+        for feature, column in zip(spec.tensors()[name], tokens[impressions > 0].swapaxes(0, 1), strict=True):
+            # Ads that share one text count once, or its rare words would come to stand for that text.
+            is_text = spec.inputs[feature].type == "words"
+            np.add.at(ads_with, (np.unique(column, axis=0) if is_text else column).ravel(), 1)
         np.maximum.at(last_seen, tokens.ravel(), spread(ad_seen, tokens))
     return counts, last_seen, ads_with

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sightrank.arrays import Array, Arrays
-from sightrank_training.ctr.data.selection import Choose, Selection
+from sightrank_training.ctr.data.selection import Newest, Selection
 
 _ROW_SHARE = 0.1
 _AD_SHARE = 0.12
@@ -16,6 +16,8 @@ _MAX_HELD_OUT_ROWS = 150_000
 class Split(NamedTuple):
     training: Selection
     validation: Selection
+    newest_from: float
+    """Validation rows from before this time are those of held-out ads."""
 
 
 def split(rows: Selection, hold_out_ads: bool) -> Split:
@@ -23,7 +25,7 @@ def split(rows: Selection, hold_out_ads: bool) -> Split:
     most = _MAX_HELD_OUT_ROWS / rows.summary.rows
     share = min(_ROW_SHARE, most)
     by_time = spec.data.time and spec.data.split != "random"
-    held_rows: Choose = rows.newest(share)[0] if by_time else lambda block: block["draw"] < share
+    held_rows, cutoff, _ = rows.newest(share) if by_time else Newest(lambda b: b["draw"] < share, -np.inf, 0)
     held_ads = _choose_ads(rows, min(_AD_SHARE, most) if hold_out_ads else 0)
 
     def is_held_out(block: Arrays) -> Array:
@@ -32,13 +34,13 @@ def split(rows: Selection, hold_out_ads: bool) -> Split:
 
     training, validation = rows.without(is_held_out), rows.where(is_held_out)
     if not spec.names(type="ads"):
-        return Split(training, validation)
+        return Split(training, validation, cutoff)
 
     def pairs(users: Array, ads: Array) -> Array:
         keys: Array = users.astype(np.int64) << 32 | dataset.ad_tokens[ads]
         return keys
 
-    clicks = [pairs(dataset.users(block), block["ad"])[block["click"]] for block in validation]
+    clicks = [pairs(dataset.users(block), block["ad"])[block["click"] > 0] for block in validation]
     held_clicks = np.unique(np.concatenate([[np.iinfo(np.int64).max], *clicks]))
     held_clicks = held_clicks[held_clicks >= 0]
 
@@ -54,12 +56,14 @@ def split(rows: Selection, hold_out_ads: bool) -> Split:
         histories = block["request_histories"]
         return block | {"request_histories": histories * ~held_ads[histories]}
 
-    return Split(replace(training, edit=without_held_clicks), replace(validation, edit=without_held_ads))
+    return Split(
+        replace(training, edit=without_held_clicks), replace(validation, edit=without_held_ads), cutoff
+    )
 
 
 def _choose_ads(rows: Selection, share: float) -> Array:
     """Marks which of `Dataset.ads` are held out. It skips any ad that would dominate the held-out rows."""
-    dataset, budget = rows.dataset, share * rows.summary.rows
+    dataset, budget = rows.dataset, share * rows.summary.impressions.sum()
     impressions = np.bincount(dataset.ad_tokens, rows.summary.impressions)
     eligible = np.flatnonzero((impressions > 0) & (impressions <= budget / 3))
     order = np.random.default_rng(dataset.spec.train.seed).permutation(eligible)

@@ -1,12 +1,28 @@
 """What every CTR model is made of."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.fields import Fields
 from sightrank_training.tensors import Tensors
+
+Part = Literal["pairs", "tower"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is best trained. `prior` scales the prior's pull; a dropout is the share of IDs hidden."""
+
+    table_rate: float = 0.05
+    layer_rate: float = 0.003
+    decay: float = 2.0
+    prior: float = 1.0
+    ad_dropout: float = 0.25
+    user_dropout: float = 0.0
 
 
 class CtrModel(nn.Module, ABC):
@@ -16,6 +32,9 @@ class CtrModel(nn.Module, ABC):
     """Whether to score a small log's rows both with the ad's ID and without, which beats random dropout."""
     crosses = 0
     """How many of the commonest ad values the model crosses with the request, through `ad_crosses`."""
+    parts: tuple[Part, ...] = ()
+    """The optional parts that it has."""
+    recipe = Recipe()
 
     def __init__(self, fields: Fields) -> None:
         super().__init__()
@@ -30,7 +49,7 @@ class CtrModel(nn.Module, ABC):
         """
 
     @abstractmethod
-    def request_part(self, fields: Tensor) -> Tensors:
+    def request_part(self, fields: Tensor, inputs: Tensors) -> Tensors:
         """Runs once for each request. The last column of its `vector` is 1."""
 
     def join(self, request: Tensors, ads: Tensors, candidates: Tensor | None) -> Tensor:
@@ -51,18 +70,37 @@ class CtrModel(nn.Module, ABC):
         """A model that pre-trains this one's embeddings."""
         return None
 
+    def with_bias(self, tables: Tensors, bias: Tensor) -> Tensors:
+        """The ad tables, with each ad's `bias` [A, 1] added to its logits."""
+        vectors = tables["ad_vector"]
+        return tables | {"ad_vector": vectors + nn.functional.pad(bias, (vectors.shape[1] - 1, 0))}
+
+    def extra_loss(self, request: Tensors, ad_tables: Tensors, inputs: Tensors) -> Tensor | float:
+        """What training adds to a batch's summed log loss."""
+        return 0.0
+
     def ad_tables(self, ads: Tensors, table: Tensor) -> Tensors:
         fields = self.fields.ad(ads, table)
-        return self.ad_part(fields, ads) | self.fields.item_embeddings(fields)
+        return self.ad_part(fields, ads) | self.fields.shared_tables(fields, ads)
 
-    def score(self, inputs: Tensors, ad_tables: Tensors, table: Tensor) -> Tensor:
-        """Logits for the ads at `candidate_rows`. `request_rows`, if given, is each candidate's request."""
-        request = self.request_part(self.fields.request(inputs | ad_tables, table))
+    def logits(self, request: Tensors, ads: Tensors, inputs: Tensors, table: Tensor) -> Tensor:
+        return self.join(request, ads, self.fields.candidate(inputs, ads, table))
+
+    def forward(self, inputs: Tensors, ad_tables: Tensors, table: Tensor) -> tuple[Tensor, Tensors]:
+        """The logits of the ads at `candidate_rows`, and the request part's outputs.
+
+        `request_rows`, if given, is each candidate's request.
+        """
+        with_items = inputs | ad_tables
+        request = self.request_part(self.fields.request(with_items, table), with_items)
         if "request_rows" in inputs:
             request = {name: part.index_select(0, inputs["request_rows"]) for name, part in request.items()}
         rows = inputs["candidate_rows"]
         ads = {name: t.index_select(0, rows) for name, t in ad_tables.items() if name != "item_embeddings"}
-        return self.join(request, ads, self.fields.candidate(inputs, table))
+        return self.logits(request, ads, inputs, table), request
+
+    def score(self, inputs: Tensors, ad_tables: Tensors, table: Tensor) -> Tensor:
+        return self.forward(inputs, ad_tables, table)[0]
 
 
 def with_one(vectors: Tensor) -> Tensor:

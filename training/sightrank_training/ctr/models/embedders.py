@@ -1,10 +1,12 @@
 """One torch module for each group of feature types. To add one, write it and list it in `EMBEDDERS`."""
 
+import math
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from sightrank.clock import HOUR
 from sightrank.features.ads import EncoderVersions
 from sightrank.features.types import SIDES, Side
 from sightrank_training.ctr.models.blocks import Block, Blocks
@@ -13,7 +15,7 @@ from sightrank_training.ctr.models.piecewise_linear import MIN_VARIANCE, Piecewi
 from sightrank_training.pca import Pca
 from sightrank_training.tensors import Tensors
 
-_SENTENCE_COMPONENTS = 48
+_OLDEST_HOURS = 24 * 365 * 10
 
 
 class Embedder(nn.Module):
@@ -65,7 +67,7 @@ class NumberEmbedder(Embedder):
 class SentenceEmbedder(Embedder):
     def __init__(self, sides: dict[str, Side], blocks: Blocks, width: int, encoders: EncoderVersions) -> None:
         super().__init__(sides, blocks, width, encoders)
-        pcas = [Pca(encoders.sentence_width, _SENTENCE_COMPONENTS, MIN_VARIANCE) for _ in sides]
+        pcas = [Pca(encoders.sentence_width, encoders.sentence_components, MIN_VARIANCE) for _ in sides]
         self.pcas: Any = nn.ModuleList(pcas)
         self._blocks = [blocks.add(f"sentence {name}", pcas[0].width) for name in sides]
 
@@ -97,13 +99,38 @@ class HistoryEmbedder(Embedder):
             encoding.fit(_lengths(values)[:, index, 0].log1p())
 
     def forward(self, side: Side, values: Tensor, table: Tensor, inputs: Tensors) -> Tensor:
-        items, lengths, fields = inputs["item_embeddings"], _lengths(values), []
-        # Padding points at row 0, which is the unknown ad and not zeros, so its share is taken out.
-        means = (pooled(values, items) - (values.shape[2] - lengths) * items[0]) / (lengths + 1)
+        sums, lengths = history_sums(values, inputs["item_embeddings"])
+        means, fields = sums / (lengths + 1), []
         for index, (mapping, by_length) in enumerate(self._blocks):
             mean, length = means[:, index], self.lengths[index](lengths[:, index, 0].log1p())
             fields.append(mean @ mapping.of(table) + mean * self.gain[index] + length @ by_length.of(table))
         return torch.stack(fields, 1)
+
+
+class TimeEmbedder(Embedder):
+    """Embeds a moment's hour and weekday in UTC or, for an ad's moment, its age when it is shown."""
+
+    def __init__(self, sides: dict[str, Side], blocks: Blocks, width: int, encoders: EncoderVersions) -> None:
+        super().__init__(sides, blocks, width, encoders)
+        # The segments are fixed, each about twice as long as the last, since ads outgrow any log's ages.
+        self.age = PiecewiseLinear(16)
+        self.age.fit(torch.linspace(0, math.log1p(_OLDEST_HOURS), self.age.width))
+        self._blocks: dict[Side, list[Block]] = {side: [] for side in SIDES}
+        for name, side in sides.items():
+            self._blocks[side].append(blocks.add(f"time {name}", self.age.width if side == "ad" else 24 + 7))
+
+    def forward(self, side: Side, values: Tensor, table: Tensor, inputs: Tensors) -> Tensor:
+        starts = torch.tensor([block.start for block in self._blocks[side]], device=values.device)
+        hours, is_known = values.clamp(min=0) // HOUR, values != 0
+        by_hour, by_weekday = starts + hours % 24, starts + 24 + hours // 24 % 7
+        return lookup(by_hour * is_known, table) + lookup(by_weekday * is_known, table)
+
+    def ages(self, moments: Tensor, shown: Tensor, table: Tensor) -> Tensor:
+        hours = (shown[:, None] - moments).float().clamp(min=0) / HOUR
+        columns = zip(
+            torch.where(moments != 0, hours.log1p(), torch.nan).unbind(1), self._blocks["ad"], strict=True
+        )
+        return torch.stack([self.age(column) @ block.of(table) for column, block in columns], 1)
 
 
 # Stored models depend on this order, so a new group goes last.
@@ -113,7 +140,15 @@ EMBEDDERS: dict[str, type[Embedder]] = {
     "numbers": NumberEmbedder,
     "sentences": SentenceEmbedder,
     "histories": HistoryEmbedder,
+    "times": TimeEmbedder,
 }
+
+
+def history_sums(histories: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+    """The sum of each history's item embeddings, and its length."""
+    lengths = _lengths(histories)
+    # Padding points at row 0, which is the unknown ad and not zeros, so its share is taken out.
+    return pooled(histories, items) - (histories.shape[2] - lengths) * items[0], lengths
 
 
 def _lengths(rows: Tensor) -> Tensor:

@@ -28,7 +28,8 @@ class Fields(nn.Module):
             if sides := {name: f.side for name, f in spec.inputs.items() if f.kind.group == group}:
                 self.embedders[group] = embedder(sides, self.blocks, width, encoders)
             for name, side in sides.items():
-                self.names[side].append(name)
+                # An ad's age changes, so it cannot be stored with the ad.
+                self.names["candidate" if (side, group) == ("ad", "times") else side].append(name)
         self.popularity = PiecewiseLinear(4)
         self.blocks.add("popularity", self.popularity.width, behavioural=True)
         self.picture = PictureEmbedder(spec.model, codebook, width, self.blocks) if codebook else None
@@ -38,7 +39,8 @@ class Fields(nn.Module):
 
     def _embedders(self, side: Side, inputs: Tensors) -> dict[str, Embedder]:
         """The embedder of each of this side's tensors."""
-        return {name: each for group, each in self.embedders.items() if (name := f"{side}_{group}") in inputs}
+        named = {f"{side}_{group}": each for group, each in self.embedders.items()}
+        return {name: each for name, each in named.items() if name in inputs and name != "ad_times"}
 
     def _embed(self, side: Side, inputs: Tensors, table: Tensor) -> list[Tensor]:
         return [embed(side, inputs[n], table, inputs) for n, embed in self._embedders(side, inputs).items()]
@@ -66,17 +68,21 @@ class Fields(nn.Module):
         content = fields[:, 1:] * (1 + is_new * self.new_ad_gain)[:, None]
         return torch.cat([fields[:, :1] + popularity[:, None], content], 1)
 
-    def item_embeddings(self, ad_fields: Tensor) -> Tensors:
-        """What stands for each ad in a history: the sum of its fields, so its ID and its content."""
-        return {"item_embeddings": ad_fields.sum(1)} if "histories" in self.embedders else {}
+    def shared_tables(self, ad_fields: Tensor, ads: Tensors) -> Tensors:
+        """The ad tables of every kind. In a history, an ad is the sum of its fields, its ID among them."""
+        tables = {"item_embeddings": ad_fields.sum(1)} if "histories" in self.embedders else {}
+        return tables | ({"ad_moments": ads["ad_times"].clone()} if "ad_times" in ads else {})
 
     def request(self, inputs: Tensors, table: Tensor) -> Tensor:
         """[B, F, W]. With no request features at all, it is one field of zeros."""
         return _joined(self._embed("request", inputs, table) or [table[None, :1]])
 
-    def candidate(self, inputs: Tensors, table: Tensor) -> Tensor | None:
-        """[N, F, W]."""
-        return _joined(parts) if (parts := self._embed("candidate", inputs, table)) else None
+    def candidate(self, inputs: Tensors, ads: Tensors, table: Tensor) -> Tensor | None:
+        """[N, F, W]. `ads` are the candidates' rows of the ad tables."""
+        parts = self._embed("candidate", inputs, table)
+        if "ad_moments" in ads:
+            parts.append(self.embedders["times"].ages(ads["ad_moments"], inputs["impression_times"], table))
+        return _joined(parts) if parts else None
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
 from sightrank.features.types import Side
 from sightrank.spec import Spec
-from sightrank_training.ctr.models.base import CtrModel
+from sightrank_training.ctr.models.base import CtrModel, Part
 from sightrank_training.ctr.models.factorized import Factorized
 from sightrank_training.ctr.models.fields import Fields, picture_field
 from sightrank_training.ctr.models.two_tower import TwoTower
@@ -14,19 +14,21 @@ from sightrank_training.ctr.models.usm import POOLS, Usm
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.models.wide_deep import CROSSES, WideDeep
 
-_WIDTH = 16
+_WIDTH, _TOWER_WIDTH = 16, 62
 _PAPER_HIDDEN = [100, 75, 50, 25]
 # Stored rows grow with the square of the ad fields, so the default takes as few as the paper does.
 _USM_FIELDS: dict[Side, int] = {"request": 3, "ad": 2}
 
 
-def build_model(spec: Spec, encoders: EncoderVersions, codebook: CodebookWeights | None) -> CtrModel:
-    model, width = spec.model, spec.model.embedding_dim or _WIDTH
+def build_model(
+    spec: Spec, encoders: EncoderVersions, codebook: CodebookWeights | None, parts: tuple[Part, ...] = ()
+) -> CtrModel:
+    model, width = spec.model, spec.model.embedding_dim or (_TOWER_WIDTH if "tower" in parts else _WIDTH)
     fields = partial(Fields, spec, encoders, codebook)
     hidden = model.hidden or _PAPER_HIDDEN
     match model.kind:
         case "factorized":
-            return Factorized(fields(1 + width + 1))
+            return Factorized(fields(1 + width + 1), spec, parts)
         case "two_tower":
             return TwoTower(fields(1 + width), model)
         case "lr":

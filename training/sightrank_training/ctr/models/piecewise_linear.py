@@ -29,7 +29,7 @@ class PiecewiseLinear(nn.Module):
 
     def fit(self, values: Tensor) -> None:
         if len(known := values[~values.isnan()].sort().values):
-            edges = known[torch.linspace(0, len(known) - 1, self.width).long()]
+            edges = _edges(known, self.width)
             self.low, self.high = edges[:-1].clone(), edges[1:].clone()
             self.span = (self.high - self.low).clamp(1e-30, 3e38)
         self.mean = (encoded := self._segments(values)).mean(0)
@@ -45,3 +45,17 @@ class PiecewiseLinear(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """[B] to [B, width]."""
         return (self._segments(values) - self.mean) * self.gain
+
+
+def _edges(ordered: Tensor, count: int) -> Tensor:
+    """Quantiles in which no value takes more than one segment, so a common one leaves room for the rest."""
+    values: Tensor
+    values, repeats = ordered.unique_consecutive(return_counts=True)
+    if len(values) <= count:
+        return values[torch.linspace(0, len(values) - 1, count).round().long()]
+    masses = repeats.double()
+    for _ in range(2 * count):
+        masses = masses.clamp(max=masses.sum() / count)
+    middles = masses.cumsum(0) - masses / 2
+    wanted = torch.linspace(middles[0], middles[-1], count, dtype=torch.double)
+    return values[torch.searchsorted(middles, wanted).clamp(max=len(values) - 1)]

@@ -39,5 +39,5 @@ class TwoTower(DotProduct):
         vector = torch.zeros_like(ad[:, 1:]) if self._additive else ad[:, 1:]
         return {"ad_vector": torch.cat([torch.ones_like(ad[:, :1]), vector, ad[:, :1]], 1)}
 
-    def request_part(self, fields: Tensor) -> Tensors:
+    def request_part(self, fields: Tensor, inputs: Tensors) -> Tensors:
         return {"vector": with_one(self.request_tower(fields))}

@@ -61,7 +61,7 @@ class WideDeep(CtrModel):
             stored |= usm | {"ad_hidden": self.first["ad"](vectors.flatten(1)) + term}
         return stored
 
-    def request_part(self, fields: Tensor) -> Tensors:
+    def request_part(self, fields: Tensor, inputs: Tensors) -> Tensors:
         vectors, wide = self._split(fields)
         parts = {"vector": with_one(wide)}
         if self.first:
@@ -93,7 +93,7 @@ class UsmRegression(CtrModel):
         ones = torch.ones_like(fields[:, 0, :1])
         return stored | {"ad_vector": torch.cat([ones, ones * term], 1)}
 
-    def request_part(self, fields: Tensor) -> Tensors:
+    def request_part(self, fields: Tensor, inputs: Tensors) -> Tensors:
         term, parts = self.usm.request_part(fields[:, :, self._vector])
         return parts | {"vector": with_one(torch.ones_like(fields[:, 0, :1]) * term)}
 
