@@ -115,8 +115,9 @@ def test_built_logs_and_live_calibration_use_the_logged_position(trained, tmp_pa
     try:
         with Client(server.url, key) as client:
             answer = client.score([Candidate(ad, 1)], positions=[1])
-        event = {"type": "click", "request_id": answer.request_id, "ad_id": ad, "position": 1}
-        server.http.post("/v1/events", json={"events": [event]}).raise_for_status()
+        event = {"request_id": answer.request_id, "ad_id": ad, "position": 1, "time": time.time()}
+        events = [event | {"type": kind} for kind in ("impression", "click")]
+        server.http.post("/v1/events", json={"events": events}).raise_for_status()
     finally:
         server.stop()
     build_log(workspace, tmp_path / "log", 0)

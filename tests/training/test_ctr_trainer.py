@@ -3,8 +3,8 @@ import pytest
 
 from sightrank.evaluation import auc, measure, measure_groups
 from sightrank.spec import TrainSpec
-from sightrank_training.ctr import choosing
 from sightrank_training.ctr import trainer as trainer_module
+from sightrank_training.ctr import training_loop
 from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.predicting import score
 from sightrank_training.ctr.training_loop import Plan
@@ -93,7 +93,7 @@ def test_the_slot_an_ad_got_is_not_taken_for_its_appeal(tmp_path):
 
 
 def test_training_stops_early_with_its_best_weights_when_validation_gets_worse(tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "_CLEAR_LOSS", 0.005)  # the slope undoes most of what flipped labels cost
+    monkeypatch.setattr(training_loop, "with_slope", lambda start, *_: start)  # it would undo flipped labels
     log = impressions(4_000)
     log["click"][3_600:] = 1 - log["click"][3_600:]
     with training_data_for(tmp_path, log, train={"epochs": 40, "batch_size": 512}) as training_data:
