@@ -50,9 +50,11 @@ class Vocabulary:
         self.rows.update(zip(tokens, range(first, first + len(tokens)), strict=True))
 
     def rows_of(self, values: Sequence[Any]) -> list[int]:
-        get = self.rows.get
         try:
-            return [get(value) or self._row_of(token(value)) for value in values]
+            rows: list[Any] = [*map(self.rows.get, values)]
+            if all(rows):
+                return rows
+            return [row or self._row_of(token(value)) for row, value in zip(rows, values, strict=True)]
         except TypeError:
             raise ValueError("expected text or a number") from None
 

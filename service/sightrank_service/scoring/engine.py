@@ -24,7 +24,7 @@ from sightrank_service.runtime.pacing import Pacer
 from sightrank_service.scoring.query import Query, parse
 from sightrank_service.scoring.ranking import Ranking
 from sightrank_service.scoring.router import ModelRouter
-from sightrank_service.scoring.scorer import SMALL_REQUEST, Scorer
+from sightrank_service.scoring.scorer import Scorer
 
 T = TypeVar("T")
 
@@ -124,7 +124,9 @@ class Engine:
                 job.error = _explained(error)
                 continue
             if not (wants_profile and query.user_id) or scorer.request_features <= query.features.keys():
-                groups.setdefault((scorer, len(query.ad_ids) <= SMALL_REQUEST), []).append((job, query))
+                groups.setdefault((scorer, len(query.ad_ids) <= scorer.small_request), []).append(
+                    (job, query)
+                )
         self._metrics.stages("parsing").observe((perf_counter() - started) / len(jobs))
         for (scorer, _), group in groups.items():
             self._score(scorer, group)

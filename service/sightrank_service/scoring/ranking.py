@@ -49,9 +49,8 @@ def rank_all(
         if request.top_k:
             order = order[: request.top_k]
         ranked_ids = [ad_ids[index] for index in order.tolist()]
-        ranked_pctr = pctr[start:end].take(order)
-        results = [*map(Result, ranked_ids, count(1), ranked_pctr.tolist(), values.take(order).tolist())]
-        ranked_bids = bids[start:end].take(order)
+        ranked_pctr, ranked_bids = pctr[start:end][order], bids[start:end][order]
+        results = [*map(Result, ranked_ids, count(1), ranked_pctr.tolist(), values[order].tolist())]
         rankings.append(Ranking(results, ranked_ids, order, ranked_pctr, ranked_bids, unknown, withdrawn))
     return rankings
 

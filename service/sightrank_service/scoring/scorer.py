@@ -16,9 +16,7 @@ from sightrank_service.scoring.model import Model
 from sightrank_service.scoring.query import Query
 from sightrank_service.scoring.ranking import Ranking, rank_all
 
-SMALL_REQUEST = 16
-"""Up to this many candidates, requests share one run of the graph; past it each has its own."""
-
+_SMALL_REQUEST, _SMALL_WITH_A_DOT_PRODUCT = 16, 200
 _NO_FEATURES: dict[str, Any] = {}
 
 
@@ -31,6 +29,9 @@ class Scorer:
         self.catalogue_version = -1
         self._ads, self._lookups = workspace.ads, Lookups(self.ad_tables.locate)
         self._user_column = self.model.card.schema.data.user_id
+        is_cheap = self.model.card.kind in ("factorized", "two_tower", "lr")
+        self.small_request = _SMALL_WITH_A_DOT_PRODUCT if is_cheap else _SMALL_REQUEST
+        """Up to this many candidates, requests share one run of the graph; past it each has its own."""
         schema = self.model.card.schema
         self._times, self._time_column = schema.names("request", "time"), schema.data.time or ""
         self.request_features = frozenset(schema.names("request")) - {schema.data.time}
@@ -102,7 +103,7 @@ class Scorer:
         tables = self.ad_tables.tables
         if not starts[-1]:
             return np.zeros(0, np.float32)
-        if counts[0] <= SMALL_REQUEST:
+        if counts[0] <= self.small_request:
             request_rows = {"request_rows": np.arange(len(counts)).repeat(counts)}
             return self.model.score_rows(tables | request | candidates | request_rows)
         logits = []

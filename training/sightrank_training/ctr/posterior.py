@@ -18,8 +18,9 @@ from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.models.blocks import PRIOR_SCALE, Blocks
 
 _ID_BIAS_SCALE = 0.5
-# A mean-field posterior prunes too much, so well-observed IDs get this share of the prior's pull.
-_BEHAVIOURAL_PRIOR = 0.25
+# A mean-field posterior prunes too much, so well-observed IDs and request categories get these shares of
+# the prior's pull.
+_BEHAVIOURAL_PRIOR, _CONTEXT_PRIOR = 0.25, 0.1
 _SQUARES_DECAY = 0.99
 
 
@@ -60,6 +61,8 @@ class Posterior(nn.Module):
             if name in (f"tokens {spec.data.ad_id}", f"tokens {spec.data.user_id}"):
                 pull[span, 0] = _BEHAVIOURAL_PRIOR + (1 - _BEHAVIOURAL_PRIOR) / counts[span].clamp(min=1)
                 scales[index, 0] = math.log(_ID_BIAS_SCALE)
+            elif name.removeprefix("tokens ") in spec.names("request", "category") and not block:
+                pull[span, 0] = _CONTEXT_PRIOR + (1 - _CONTEXT_PRIOR) / counts[span].clamp(min=1)
         unknown = [vocabulary.unknown for vocabulary in layout.vocabularies.values()]
         mean[unknown], log_spread[unknown] = 0, -2
         self.log_scale = nn.Parameter(scales)
