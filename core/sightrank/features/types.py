@@ -225,10 +225,9 @@ def _items(value: object) -> list[Any]:
 
 def _padded(rows: Array | list[int], lengths: Array | list[int]) -> Array:
     """Cuts a flat run of rows into lists of the given lengths, padded with 0: `[B, L]`."""
-    lengths = np.asarray(lengths)
-    width = max(int(lengths.max(initial=0)), 1)
+    width = int(max(lengths, default=0) if isinstance(lengths, list) else lengths.max(initial=0)) or 1
     if len(rows) == width * len(lengths):
         return np.asarray(rows, np.int32).reshape(-1, width)
     padded = np.zeros((len(lengths), width), np.int32)
-    padded[np.arange(width) < lengths[:, None]] = rows
+    padded[np.arange(width) < np.asarray(lengths)[:, None]] = rows
     return padded

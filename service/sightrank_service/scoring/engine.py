@@ -7,7 +7,7 @@ import time
 from asyncio import sleep
 from collections.abc import Callable, Iterator
 from time import monotonic, perf_counter, thread_time
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import structlog
@@ -86,7 +86,8 @@ class Engine:
             if job.error:
                 raise job.error
             if job.answer is not None:
-                return cast(T, job.answer)
+                answer: T = job.answer
+                return answer
             await self._add_profile(job)
             job.waiting = True
 

@@ -54,11 +54,8 @@ class Model:
 
         `ads` are the candidates' rows in the `loaded` ad tables, and `tokens` their `ad_tokens`.
         """
-        recent = (
-            {"recent_rows": recent_rows(request["request_histories"])}
-            if "request_histories" in request
-            else {}
-        )
+        histories = request.get("request_histories")
+        recent = {} if histories is None else {"recent_rows": recent_rows(histories)}
         if not (pairs := self._pairs):
             return recent, {}
         values = pairs.values(request | recent, loaded["ad_tokens"]).take(request_rows, 0, mode="clip")

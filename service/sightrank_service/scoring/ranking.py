@@ -31,7 +31,7 @@ def rank_all(
     """The arrays hold every query's candidates, and `starts` says where each query's begin."""
     bids = np.fromiter(chain.from_iterable(query.bids for query in queries), np.float64, len(pctr))
     ecpm = 1000 * pctr * bids
-    all_ordinary = bool(rows.all()) and not deleted.any()
+    all_ordinary = np.count_nonzero(rows) == len(rows) and not np.count_nonzero(deleted)  # quicker than all()
     rankings = []
     for query, start, end in zip(queries, starts, starts[1:], strict=False):
         request, ad_ids, values = query.request, query.ad_ids, ecpm[start:end]

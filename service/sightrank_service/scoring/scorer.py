@@ -33,7 +33,8 @@ class Scorer:
         self.small_request = _SMALL_WITH_A_DOT_PRODUCT if is_cheap else _SMALL_REQUEST
         """Up to this many candidates, requests share one run of the graph; past it each has its own."""
         schema = self.model.card.schema
-        self._times, self._time_column = schema.names("request", "time"), schema.data.time or ""
+        self._times = schema.names("request", "time")
+        self._time_feature = next((name for name in self._times if name == schema.data.time), "")
         self.request_features = frozenset(schema.names("request")) - {schema.data.time}
         """Those that a profile may supply."""
 
@@ -86,13 +87,8 @@ class Scorer:
             features = [c.features or _NO_FEATURES for query in queries for c in query.request.candidates]
             candidates |= model.feature_map.encode("candidate", features, self._lookups)
         if model.needs_times:
-            given = (
-                query.features.get(self._time_column) if self._time_column in self._times else None
-                for query in queries
-            )
-            candidates["impression_times"] = np.array(
-                [Time.parse(each) or time() for each in given], np.int64
-            ).repeat(counts)
+            times = [Time.parse(query.features.get(self._time_feature)) or time() for query in queries]
+            candidates["impression_times"] = np.array(times, np.int64).repeat(counts)
         if model.has_parts and len(rows):
             tables, request_rows = self.ad_tables.tables, np.arange(len(counts)).repeat(counts)
             recent, pairs = model.derived(request, request_rows, rows, tables["ad_tokens"].take(rows), tables)

@@ -9,19 +9,18 @@ import numpy as np
 import torch
 
 from sightrank.arrays import Arrays
-from sightrank.clock import HOUR
 from sightrank.errors import Invalid
 from sightrank.evaluation import Predictions
 from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Spec
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.calibration import Scored, beyond_noise, shift_to, with_level, with_slope
+from sightrank_training.ctr.calibration import beyond_noise, with_slope
 from sightrank_training.ctr.choosing import is_better, pairs_promise
-from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.layout import Layout, lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
 from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.levelling import QUICK_SAMPLE_ROWS, SAMPLE_ROWS, at_their_times, set_level
 from sightrank_training.ctr.models.base import Part
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.ctr.models.visual import CodebookWeights
@@ -36,8 +35,6 @@ _REFIT_UP_TO_ROWS, _REFIT_TOWER_UP_TO_ROWS = 500_000, 2_000_000
 _TOWER_FROM_ROWS = 100_000
 _DAILY_DRIFT = 0.1
 _SAMPLE_ADS = 50_000
-_PERIODS = 8
-_TRIAL_LEVEL_ROWS, _LEVEL_ROWS = 40_000, 120_000
 _FULL_PACE_SHARE, _FULL_PACE_CLICKS = 0.25, 10_000
 
 
@@ -86,10 +83,11 @@ class Trainer:
         promising = from_first(
             lambda: pairs_promise(counter.pairs, plain.batcher, held.validation, plain.level_free)
         )
-        pairs: tuple[Part, ...] = ("pairs",) if promising else ()
-        options = [(*pairs, "tower")] if held.training.summary.rows >= _TOWER_FROM_ROWS else []
+        options: list[tuple[Part, ...]] = [("pairs",)] if promising else []
+        if held.training.summary.rows >= _TOWER_FROM_ROWS:
+            options.append(("pairs", "tower") if promising else ("tower",))
         best = plain
-        for parts in [pairs] * promising + options:
+        for parts in options:
             other = self._trial(held, parts, 1.0, f"{title} with {' and '.join(parts)}", counter)
             if from_first(partial(is_better, other.level_free, best.level_free)):
                 best = other
@@ -109,8 +107,8 @@ class Trainer:
             held.training, plan, parts, self.parent, counter or held.training
         )
         checks, best_step = loop.train(title, held)
-        self._level(learner, batcher, held.training, _TRIAL_LEVEL_ROWS)
-        scored = _at_their_times(score(learner, batcher, held.validation), learner, batcher, held)
+        set_level(learner, batcher, held.training, QUICK_SAMPLE_ROWS, self.parent, self.parent_rate)
+        scored = at_their_times(score(learner, batcher, held.validation), learner, batcher, held)
         learner.calibration = calibration = with_slope(learner.calibration, scored, held.newest_from)
         predictions = scored.calibrated(calibration), scored.level_free(calibration, held.newest_from)
         return Trial(learner, batcher, held, checks, plan._replace(steps=best_step), *predictions)
@@ -127,7 +125,7 @@ class Trainer:
         learner, batcher, loop = self._start(fitted, trial.plan._replace(steps=steps), parts, parent, rows)
         loop.train("Final fit", None)
         learner.calibration = trial.learner.calibration
-        self._level(learner, batcher, rows, _LEVEL_ROWS)
+        set_level(learner, batcher, rows, SAMPLE_ROWS, self.parent, self.parent_rate)
         return learner.cpu(), batcher
 
     def fit(self, rows: Selection, plan: Plan) -> Learner:
@@ -150,14 +148,6 @@ class Trainer:
             return 1.0
         enough = min(_FULL_PACE_SHARE * self.parent.click_history.clicks.sum(), _FULL_PACE_CLICKS)
         return min(float((rows.summary.clicks + 1) / (enough + 1)), 1.0)
-
-    def _level(self, learner: Learner, batcher: Batcher, rows: Selection, sample_rows: int) -> None:
-        earlier = self.parent.click_history if self.parent else None
-        fresh = ClickHistory.of(rows, earlier)
-        window = rows.where(lambda block: block["time"] >= fresh.hour[0] * HOUR) if rows.has_days else rows
-        sample = score(learner, batcher, window.thinned(sample_rows / fresh.rows.sum()), counted=True)
-        levelled = with_level(learner.calibration, sample, fresh, earlier, self.parent_rate)
-        learner.calibration, learner.click_history = levelled
 
     def _start(
         self,
@@ -198,20 +188,3 @@ class Trainer:
         if parent is None and (first_stage := model.first_stage()):
             loop.pretrain(first_stage)
         return learner, batcher, loop
-
-
-def _at_their_times(validation: Scored, learner: Learner, batcher: Batcher, held: Split) -> Scored:
-    """Gives the held-out ads' rows the level of their own time, so that a season is not taken for newness."""
-    is_earlier, rows = validation.time < held.newest_from, held.training
-    if not is_earlier.any():
-        return validation
-    sample = score(learner, batcher, rows.thinned(_TRIAL_LEVEL_ROWS / rows.summary.rows), counted=True)
-    starts = np.unique(np.quantile(sample.time, np.arange(_PERIODS) / _PERIODS, method="lower"))
-    _, shown, clicks = rows.tally(starts)
-    logits, weight = sample.logged_logits(learner.calibration), sample.rows.weight
-    periods, theirs = (starts[1:].searchsorted(each.time, "right") for each in (sample, validation))
-    shifts = [
-        shift_to(rate * weight[periods == index].sum(), logits[periods == index], weight[periods == index])
-        for index, rate in enumerate((clicks + 0.5) / (shown + 1))
-    ]
-    return validation._replace(circumstances=validation.circumstances + is_earlier * np.take(shifts, theirs))
