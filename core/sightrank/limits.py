@@ -13,3 +13,5 @@ MAX_PICTURE_BYTES = 32 << 20
 MAX_PICTURE_PIXELS = 120_000_000
 MAX_COUNT = 1e12
 MAX_POSITIONS = 64
+MAX_DAY_NUMBER = 1e6
+"""A `time` feature refuses numbers up to this, which are years or day numbers and not epoch seconds."""

@@ -126,7 +126,8 @@ class _CodebookBuilder:
         # Texts come first, so that a misspelt model is reported before the long wait for the pictures.
         texts = from_first(lambda: self._text_vectors(self._sample))
         hashes, features = from_first(lambda: self.features(list(self._sample)))
-        return FrozenPairs(features, [texts.get(sha256) for sha256 in hashes], self._backbone.stages)
+        vectors = [texts.get(sha256) for sha256 in hashes]
+        return FrozenPairs(features, vectors, self._backbone.stages, self._backbone.knows_text)
 
     def _tuned_pairs(self) -> TunedPairs:
         text_backbone = TextBackbone(self._spec.text_model, self._spec.text_pooling)

@@ -10,6 +10,7 @@ from sightrank.api import Candidate
 from sightrank.arrays import sigmoid
 from sightrank.client import Client
 from sightrank.clock import DAY, HOUR
+from sightrank.errors import Invalid
 from sightrank.registry.positions import PositionEffects
 from sightrank.settings import Settings
 from sightrank.storage.workspace import Workspace
@@ -129,6 +130,15 @@ def test_built_logs_and_live_calibration_use_the_logged_position(trained, tmp_pa
     assert float(read_rows(tmp_path / "out.csv")[0]["pctr_at_position"]) == pytest.approx(
         result.pctr_at[0], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("written", ["46339.41", "2026", "13/11/2026"])
+def test_what_is_no_moment_is_refused_in_a_request_and_in_a_file(trained, tmp_path, written):
+    with pytest.raises(Invalid, match=r"features\.time: expected an ISO time"):
+        scored_by(trained[0], [1], features={"time": written})
+    (log := tmp_path / "log.csv").write_text(f"user,ad,time\n1,1,\n1,1,{written}\n")
+    with pytest.raises(Invalid, match=r"1 bad row: .* line 3: time is"):
+        predict(trained[0], str(log), tmp_path / "out.csv", None)
 
 
 def test_an_unseen_position_takes_the_nearest_seen_one():

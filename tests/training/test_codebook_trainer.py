@@ -41,7 +41,7 @@ def test_broad_traits_stay_the_largest_when_texts_match_every_detail():
     random = np.random.default_rng(0)
     pictures = (random.normal(size=(2_000, 48)) * np.arange(1, 49) ** -0.5).astype(np.float32)
     texts = pictures + 0.1 * random.normal(size=pictures.shape).astype(np.float32)
-    projection = train(FrozenPairs(pictures, list(texts)), quantization="none").projection
+    projection = train(FrozenPairs(pictures, list(texts), knows_text=True), quantization="none").projection
 
     def leading_share(project):
         variances = torch.linalg.eigvalsh(project(torch.from_numpy(pictures)).detach().T.cov())
@@ -108,7 +108,7 @@ def test_gradients_reach_both_encoders_and_every_codebook(backbones):
     projections = aligned_projections(
         pictures.detach(), texts.detach(), torch.ones(24).bool(), 8, pairs.stages
     )
-    model = CodebookModel(*projections, Quantizer(8, [3, 3, 3], coarse=True), anchored=False)
+    model = CodebookModel(*projections, Quantizer(8, [3, 3, 3], coarse=True), anchor=0)
     model.quantizer.fit(model.pictures(pictures).detach(), seed=0)
 
     model.loss(pictures, texts, torch.from_numpy(pairs.described), beta=2).backward()

@@ -16,7 +16,7 @@ import regex
 from sightrank.arrays import Array
 from sightrank.clock import epoch_seconds
 from sightrank.features.vocabulary import Vocabulary, token
-from sightrank.limits import MAX_LIST_LENGTH, MAX_NUMBER, MAX_TEXT_LENGTH
+from sightrank.limits import MAX_DAY_NUMBER, MAX_LIST_LENGTH, MAX_NUMBER, MAX_TEXT_LENGTH
 
 if TYPE_CHECKING:  # a server never loads Arrow
     import pyarrow as pa
@@ -120,9 +120,12 @@ class Time(Feature):
         if not (text := token(value)):
             return None
         try:
-            return epoch_seconds(float(text) if _PLAIN_NUMBER.fullmatch(text) else text)
+            seconds = epoch_seconds(float(text) if _PLAIN_NUMBER.fullmatch(text) else text)
         except ValueError:
-            raise ValueError("expected an ISO time, or epoch seconds or milliseconds") from None
+            seconds = None
+        if seconds is None or 1 <= seconds <= MAX_DAY_NUMBER:
+            raise ValueError("expected an ISO time, or epoch seconds or milliseconds")
+        return seconds
 
     def encode(self, values: Sequence[Any], lookups: Lookups) -> list[int]:
         return [int(self.parse(value) or 0) for value in values]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sightrank.limits import MAX_COUNT, MAX_ID_LENGTH, MAX_NUMBER
+from sightrank.limits import MAX_COUNT, MAX_DAY_NUMBER, MAX_ID_LENGTH, MAX_NUMBER
 from sightrank.tables import sql
 from sightrank.tables.formulas import unguarded
 from sightrank.tables.sources import THOUSANDS, Source
@@ -74,7 +74,8 @@ def cell(source: Source, column: str, kind: Kind) -> Cell:
     value = f"coalesce({number} / {unit}, epoch(TRY_CAST(trim({text}) AS TIMESTAMPTZ)))"
     expected = "an ISO time, or epoch seconds or milliseconds"
     is_bad = f"NOT coalesce(isfinite({value}), false)"
-    if kind == "moment":  # a time that may be missing
+    if kind == "moment":  # a time that may be missing, but may not be a year or a spreadsheet's day number
+        is_bad = f"({is_bad} OR {value} BETWEEN 1 AND {MAX_DAY_NUMBER})"
         return Cell(f"CASE WHEN isfinite({value}) THEN {value} END", f"{is_bad} AND NOT {missing}", expected)
     return Cell(value, is_bad, expected)
 

@@ -51,6 +51,7 @@ class PictureBackbone(nn.Module):
         self._has_pooler = not any("pooler" in key for key in missing)
         config = self.network.config
         self._is_resnet = config.model_type == "resnet"
+        self.knows_text: bool = config.model_type.startswith(("siglip", "clip"))
         self.stages: list[int] = []
         if self._is_resnet:
             self.stages = list(config.hidden_sizes[-_STAGES:])

@@ -16,18 +16,24 @@ from sightrank_training.tensors import tensors
 class Pairs(nn.Module):
     """`load` gives some rows' inputs, on any thread; calling the module turns those into features."""
 
-    def __init__(self, described: Sequence[bool], stages: Sequence[int]) -> None:
+    def __init__(self, described: Sequence[bool], stages: Sequence[int], knows_text: bool = False) -> None:
         super().__init__()
         self.described = np.array(described, bool)
-        self.stages = stages
+        self.stages, self.knows_text = stages, knows_text
 
     def load(self, rows: Array) -> dict[str, Tensor]:
         raise NotImplementedError
 
 
 class FrozenPairs(Pairs):
-    def __init__(self, pictures: Array, texts: Sequence[Array | None], stages: Sequence[int] = ()) -> None:
-        super().__init__([text is not None for text in texts], stages)
+    def __init__(
+        self,
+        pictures: Array,
+        texts: Sequence[Array | None],
+        stages: Sequence[int] = (),
+        knows_text: bool = False,
+    ) -> None:
+        super().__init__([text is not None for text in texts], stages, knows_text)
         blank = np.zeros_like(next((text for text in texts if text is not None), np.zeros(1, np.float32)))
         self._pictures = pictures
         self._texts = np.stack([blank if text is None else text for text in texts])

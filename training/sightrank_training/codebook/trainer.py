@@ -16,7 +16,7 @@ from sightrank.parallel import prefetch
 from sightrank.progress import note, progress
 from sightrank.spec import CodebookSpec
 from sightrank_training.codebook.loss import recall
-from sightrank_training.codebook.model import CodebookModel
+from sightrank_training.codebook.model import ANCHOR, FIRM_ANCHOR, CodebookModel
 from sightrank_training.codebook.pairs import Pairs
 from sightrank_training.codebook.plan import MIN_DESCRIPTIONS, plan_for
 from sightrank_training.codebook.projection import Projection, aligned_projections
@@ -115,7 +115,8 @@ class _Trainer:
                     pictures, texts, torch.from_numpy(paired), spec.width, self._pairs.stages
                 )
             quantizer = Quantizer(spec.width, self._plan.sizes, spec.coarse)
-            return CodebookModel(*projections, quantizer, anchored=not spec.fine_tune)
+            anchor = FIRM_ANCHOR if self._pairs.knows_text else ANCHOR
+            return CodebookModel(*projections, quantizer, 0 if spec.fine_tune else anchor)
 
         return from_first(build)
 

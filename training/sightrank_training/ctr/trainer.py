@@ -170,7 +170,7 @@ class Trainer:
         impressions = by_ad[rows.dataset.ad_tokens[summary.sample["ad"]]]
         model.fields.fit(tensors(summary.sample | {"ad_impressions": impressions}), ads)
         if parent:
-            learner.inherit(parent, _DAILY_DRIFT * plan.pace if is_warm_start else 0)
+            learner.inherit(parent, _DAILY_DRIFT * plan.pace**2 if is_warm_start else 0)
             if is_warm_start and self.parent_rate:
                 # The bias takes an unusual day's click rate at once, before the day's ads can.
                 expected, clicks = self.parent_rate * summary.shown, summary.clicks + 0.5

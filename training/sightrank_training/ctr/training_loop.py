@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     batch_size: int
     steps: int
     pace: float = 1.0
-    """Scales the learning rates of the weights that have no prior."""
+    """Scales the learning rates. The table has a prior to hold it, so its rate takes the square root."""
 
     @classmethod
     def of(cls, spec: TrainSpec, rows: int, has_tower: bool = False) -> "Plan":
@@ -133,7 +133,7 @@ class TrainingLoop:
         optimizer = self._optimizer(model, steps)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         rates = [group["lr"] for group in optimizer.param_groups]
-        batches = self._batches(steps)
+        batches, table_rate = self._batches(steps), model.recipe.table_rate * self._plan.pace**0.5
         with progress(title, steps) as advance:
             for step, batch in enumerate(batches):
                 self._step += 1
@@ -148,7 +148,7 @@ class TrainingLoop:
                 (self._rows.summary.rows * loss + penalty).backward()
                 average_gradients([*parameters, sample.z])
                 optimizer.step()
-                learner.posterior.update(sample, self._step, model.recipe.table_rate * pace)
+                learner.posterior.update(sample, self._step, table_rate * pace)
                 if step == 0:
                     learner.optimizer_state = self._state_of(optimizer)
                 advance(1)
