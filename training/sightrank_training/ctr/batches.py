@@ -92,11 +92,8 @@ class Batcher:
         ads, count = inputs["ad"], len(inputs["ad"])
         values = pairs.values(inputs, self._ad_tokens)
         places = pairs.find(pairs.keys_of(values, np.where(is_hidden, 0, self._ad_tokens[ads])))
-        counts = (
-            self.counter.out_of_fold(places, inputs)
-            if counted and self.counter
-            else pairs.counts.take(places, 0)
-        )
+        counter = self.counter if counted else None
+        counts = counter.out_of_fold(places, inputs) if counter else pairs.counts.take(places, 0)
         numbered = inputs | {name: self._ad_numbers.take(inputs[name]) for name in _OF_ADS if name in inputs}
         return {
             "pair_counts": counts,
@@ -126,10 +123,8 @@ class Batcher:
             if data.user_id:
                 # Rare users are hidden more often, because new users resemble them most.
                 users = inputs["request_categories"][:, 0]
-                chances = recipe.user_dropout + _RARE_USER_DROPOUT / learner.layout.counts[users].clip(
-                    min=1e-3
-                )
-                hidden = dropout.random(len(users)) < chances
+                impressions = learner.layout.counts[users].clip(min=1e-3)
+                hidden = dropout.random(len(users)) < recipe.user_dropout + _RARE_USER_DROPOUT / impressions
                 users[hidden] = learner.layout.vocabularies[data.user_id].unknown
         if learner.pairs:
             inputs |= self.pair_inputs(learner.pairs, inputs, candidates >= self._ad_count, counted)

@@ -137,9 +137,9 @@ class TrainingLoop:
         with progress(title, steps) as advance:
             for step, batch in enumerate(batches):
                 self._step += 1
-                pace = min(1.0, 2 * (1 - step / steps))
+                schedule = min(1.0, 2 * (1 - step / steps))
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                    group["lr"] = rate * pace * self._plan.pace
+                    group["lr"] = rate * schedule * self._plan.pace
                 table, sample = learner.posterior.sample(batch.rows)
                 loss = self._loss(self._in_training(model), batch, table)
                 optimizer.zero_grad()
@@ -148,7 +148,7 @@ class TrainingLoop:
                 (self._rows.summary.rows * loss + penalty).backward()
                 average_gradients([*parameters, sample.z])
                 optimizer.step()
-                learner.posterior.update(sample, self._step, table_rate * pace)
+                learner.posterior.update(sample, self._step, table_rate * schedule)
                 if step == 0:
                     learner.optimizer_state = self._state_of(optimizer)
                 advance(1)
@@ -181,18 +181,18 @@ class TrainingLoop:
             weeks = (self._rows.summary.last_time - inputs["time"]) // _WEEK
             logits = logits + self._week_bias.index_select(0, weeks.clamp(0, _WEEKS - 1).long())
         total = binary_cross_entropy_with_logits(logits, inputs["click"], inputs["weight"], reduction="sum")
-        return (total + model.extra_loss(request, ad_tables, inputs)) * (
-            world_size() / len(batch.inputs["click"])
-        )
+        total = total + model.extra_loss(request, ad_tables, inputs)
+        return total * (world_size() / len(batch.inputs["click"]))
 
     def _batches(self, steps: int) -> Iterator[Batch]:
         """Makes each batch during the step before it, on one thread so that the seed decides the order."""
         shuffled = self._rows.shuffled(self._plan.batch_size, self._random)
 
         def make(_: int) -> Batch:
-            return self._batcher.batch(next(shuffled), True, self._random, self._paired).to(
-                self._learner.device
+            batch = self._batcher.batch(
+                next(shuffled), counted=True, dropout=self._random, paired=self._paired
             )
+            return batch.to(self._learner.device)
 
         return prefetch(make, range(steps), depth=1, threads=1)
 
@@ -203,11 +203,8 @@ class TrainingLoop:
         layers = [p for name, p in own.items() if name.endswith(("weight", ".bias"))]
         scalars: list[torch.Tensor] = [p for name, p in own.items() if not name.endswith(("weight", ".bias"))]
         scalars += [learner.bias, learner.position_bias, learner.posterior.log_scale, self._week_bias]
-        decay = (
-            0
-            if learner.posterior.prior is not None
-            else recipe.decay / (recipe.layer_rate * max(steps, _MIN_STEPS))
-        )
+        is_continued = learner.posterior.prior is not None
+        decay = 0 if is_continued else recipe.decay / (recipe.layer_rate * max(steps, _MIN_STEPS))
         groups = [
             {"params": scalars, "lr": _SCALAR_RATE},
             {"params": layers, "lr": recipe.layer_rate, "weight_decay": decay},
