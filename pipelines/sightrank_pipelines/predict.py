@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,8 @@ import pyarrow as pa
 
 from sightrank.arrays import Array, Arrays, sigmoid
 from sightrank.errors import Invalid
-from sightrank.features.ads import known_token
+from sightrank.features.ads import trained_row
 from sightrank.features.types import Lookups, distinct
-from sightrank.features.vocabulary import token
 from sightrank.parallel import batched
 from sightrank.progress import progress
 from sightrank.registry.backfill import backfill
@@ -50,15 +50,14 @@ class Predictor:
         file_ads = () if self._is_live else read_file_ads(workspace.bundles.open(self.model.id))
         self._file_ads = {ad.ad_id: ad for ad in file_ads}
         self._ad_tables = self.model.new_ad_tables(0)
+        ids = self.model.feature_map.vocabularies[self.schema.data.ad_id]
+        self._trained_row = partial(trained_row, ids=ids)
         self._trained_ads: dict[str, int] = {}
 
     def score(self, log: Table, labelled: bool) -> Iterator[ScoredBatch]:
         """A `labelled` batch has the labels too, and any other has every column as it was written."""
-        data, position, kinds = (
-            self.schema.data,
-            position_column(self.schema, log),
-            log_kinds(self.schema, log),
-        )
+        data, kinds = self.schema.data, log_kinds(self.schema, log)
+        position = position_column(self.schema, log)
         if position:
             kinds[position] = "number"
         if data.time and self.model.needs_times:
@@ -86,10 +85,8 @@ class Predictor:
             tables, trained = self._tables_of(ads), np.take([*map(self._trained_row, ads)], rows)
         else:
             rows = loaded = self._load(ad_ids).take(indices)
-            tables, trained = (
-                self._ad_tables.tables,
-                np.take([self._trained_ads[each] for each in ad_ids], indices),
-            )
+            tables = self._ad_tables.tables
+            trained = np.take([self._trained_ads[each] for each in ad_ids], indices)
         logits = []
         for start in range(0, len(batch), _ROWS_PER_RUN):
             some = slice(start, start + _ROWS_PER_RUN)
@@ -103,10 +100,6 @@ class Predictor:
         pctr = sigmoid(np.concatenate(logits))
         moved = model.positions.moved(pctr, batch[position].to_numpy(False)) if position else pctr
         return ScoredBatch(batch, pctr, moved, trained)
-
-    def _trained_row(self, ad: Ad) -> int:
-        ids = self.model.feature_map.vocabularies[self.schema.data.ad_id]
-        return ids.rows.get(token(known_token(ad, ids)), 0)
 
     def _as_logged(self, batch: pa.RecordBatch) -> tuple[list[Ad], Array]:
         """The ads as these rows describe them, and each row's index among them."""

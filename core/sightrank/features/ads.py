@@ -9,7 +9,7 @@ from sightrank.arrays import Array, Arrays
 from sightrank.errors import Invalid
 from sightrank.features.feature_map import FeatureMap
 from sightrank.features.types import Lookups, Sentence
-from sightrank.features.vocabulary import Vocabulary
+from sightrank.features.vocabulary import Vocabulary, token
 from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encoding, Encodings, content_hash
 
@@ -42,6 +42,11 @@ def creative_token(ad: Ad) -> str:
 def known_token(ad: Ad, ids: Vocabulary) -> str:
     """Falls back on the plain ID, for a model that learnt the ad without knowing its picture."""
     return creative if (creative := creative_token(ad)) in ids.rows else ad.ad_id
+
+
+def trained_row(ad: Ad, ids: Vocabulary) -> int:
+    """The embedding row that a model learnt for an ad, or 0 if the ad is new to it."""
+    return ids.rows.get(token(known_token(ad, ids)), 0)
 
 
 def adopt_creatives(ids: Vocabulary, ads: Sequence[Ad]) -> None:

@@ -55,6 +55,8 @@ class Feature:
     has_tokens: ClassVar[bool] = True
     min_ads: ClassVar[int] = 2
     """How many ads must share a token for it to be learnt. A rarer one would only repeat its ad's ID."""
+    copies_count_once: ClassVar[bool] = False
+    """Whether ads with one value count as one. A copied text's rare words would come to stand for it."""
 
     @staticmethod
     def parse(value: object) -> Value:
@@ -172,7 +174,7 @@ class AdHistory(Tags):
 class Words(Feature):
     """Text as a list of words, of which the first `max_length` count."""
 
-    group, is_scalar, min_ads = "lists", False, 3
+    group, is_scalar, min_ads, copies_count_once = "lists", False, 3, True
 
     @staticmethod
     def split(value: object) -> list[str]:

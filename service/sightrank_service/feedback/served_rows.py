@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sightrank.features.ads import known_token
+from sightrank.features.ads import trained_row
 from sightrank.features.types import Side
-from sightrank.features.vocabulary import Vocabulary, token
+from sightrank.features.vocabulary import Vocabulary
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import model_card, model_cards
 from sightrank.registry.positions import PositionEffects
@@ -146,7 +146,7 @@ class ServedRows:
             "bid_type": "cpm" if rank in recording.cpm_ranks else "cpc",
             POSITION: impression.position,
             "charge": (impression.impression_charge or 0.0) + (impression.click_charge or 0.0),
-            "new_ad": token(known_token(Ad(impression.ad_id, {}, ad.image_sha256), ids)) not in ids.rows,
+            "new_ad": not trained_row(Ad(impression.ad_id, {}, ad.image_sha256), ids),
             IMAGE_HASH: ad.image_sha256 or "",
         }
 

@@ -6,7 +6,7 @@ from sightrank.clock import HOUR
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import Scored, shift_to, with_level
 from sightrank_training.ctr.click_history import ClickHistory
-from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.data.selection import Selection, period_starts, periods_of
 from sightrank_training.ctr.data.splitting import Split
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.predicting import score
@@ -40,10 +40,10 @@ def at_their_times(validation: Scored, learner: Learner, batcher: Batcher, held:
     if not is_earlier.any():
         return validation
     sample = score(learner, batcher, rows.thinned(QUICK_SAMPLE_ROWS / rows.summary.rows), counted=True)
-    starts = np.unique(np.quantile(sample.time, np.arange(_PERIODS) / _PERIODS, method="lower"))
+    starts = period_starts(sample.time, _PERIODS)
     _, shown, clicks = rows.tally(starts)
     logits, weight = sample.logged_logits(learner.calibration), sample.rows.weight
-    periods, theirs = (starts[1:].searchsorted(each.time, "right") for each in (sample, validation))
+    periods, theirs = (periods_of(each.time, starts) for each in (sample, validation))
     shifts = [
         shift_to(rate * weight[periods == index].sum(), logits[periods == index], weight[periods == index])
         for index, rate in enumerate((clicks + 0.5) / (shown + 1))

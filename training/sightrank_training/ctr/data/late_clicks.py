@@ -1,10 +1,8 @@
 """Finds the end of a log whose clicks have not arrived yet. Training on it would lower every pCTR."""
 
-import numpy as np
-
 from sightrank.clock import DAY
 from sightrank.progress import note
-from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.data.selection import Selection, period_starts
 
 SHIFT_DAYS = 3
 """A change of the click rate that holds for this long is real."""
@@ -24,9 +22,7 @@ def without_late_clicks(rows: Selection, however_many: bool = True) -> Selection
     """
     if not (rows.dataset.spec.data.time and rows.summary.rows):
         return rows
-    starts = np.unique(
-        np.quantile(rows.summary.sample["time"], np.arange(_PERIODS) / _PERIODS, method="lower")
-    )
+    starts = period_starts(rows.summary.sample["time"], _PERIODS)
     # Each entry sums a possible end: the rows from its start onwards.
     count, shown, clicks = rows.tally(starts)[:, ::-1].cumsum(1)[:, ::-1]
     if (first := int((count > _MAX_SHARE * count[0]).sum())) == len(starts):

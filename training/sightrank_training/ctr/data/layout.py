@@ -102,13 +102,13 @@ def _count(rows: Selection, ads: Arrays) -> tuple[Array, Array, Array]:
             np.add.at(counts, tokens.ravel(), spread(block["impressions"].astype(np.float64), tokens))
             np.maximum.at(last_seen, tokens.ravel(), spread(block["time"], tokens))
     spec = rows.dataset.spec
-    for name, tokens in (
-        (name, ads[name]) for name in spec.tensors("ad") if name in rows.dataset.token_tensors
-    ):
+    for name, features in spec.tensors("ad").items():
+        if name not in rows.dataset.token_tensors:
+            continue
+        tokens = ads[name]
         np.add.at(counts, tokens.ravel(), spread(impressions, tokens))
-        for feature, column in zip(spec.tensors()[name], tokens[impressions > 0].swapaxes(0, 1), strict=True):
-            # Ads that share one text count once, or its rare words would come to stand for that text.
-            is_text = spec.inputs[feature].type == "words"
-            np.add.at(ads_with, (np.unique(column, axis=0) if is_text else column).ravel(), 1)
+        for feature, column in zip(features, tokens[impressions > 0].swapaxes(0, 1), strict=True):
+            counted = np.unique(column, axis=0) if spec.inputs[feature].kind.copies_count_once else column
+            np.add.at(ads_with, counted.ravel(), 1)
         np.maximum.at(last_seen, tokens.ravel(), spread(ad_seen, tokens))
     return counts, last_seen, ads_with

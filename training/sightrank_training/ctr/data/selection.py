@@ -24,8 +24,18 @@ def _scattered(numbers: Array) -> Array:
     return numbers * _GOLDEN_RATIO % 1
 
 
-def shown(block: Arrays) -> Array:
+def _shown(block: Arrays) -> Array:
     return unsampled(block["click"], block["weight"], block["rate"])[1]
+
+
+def period_starts(times: Array, count: int) -> Array:
+    """Cuts time into up to `count` periods with about as many of these times in each. Ties stay together."""
+    return np.unique(np.quantile(times, np.arange(count) / count, method="lower"))
+
+
+def periods_of(times: Array, starts: Array) -> Array:
+    """Each time's period. The first also takes any earlier times."""
+    return starts[1:].searchsorted(times, "right")
 
 
 def rows_of(block: Arrays, chosen: Array | slice) -> Arrays:
@@ -88,7 +98,7 @@ class Selection:
             np.add.at(impressions, block["ad"], block["impressions"].astype(np.float64))
             count += len(block["click"])
             clicks += float((block["click"] * block["weight"]).sum(dtype=np.float64))
-            total += float(shown(block).sum())
+            total += float(_shown(block).sum())
             first, last = min(first, block["time"].min()), max(last, block["time"].max())
             kept = {name: array for name, array in block.items() if name not in self.dataset.token_tensors}
             samples.append(rows_of(kept, np.arange(0, len(block["click"]), stride)))
@@ -102,11 +112,11 @@ class Selection:
         return bool(data.time and data.split != "random" and self.summary.last_time > PLAUSIBLE_TIMES[0])
 
     def tally(self, starts: Array) -> Array:
-        """[3, P]: the rows, impressions and clicks of each period. The first also takes any earlier rows."""
+        """[3, P]: the rows, impressions and clicks of each period."""
         sums = np.zeros((3, len(starts)))
         for block in self:
-            periods = starts[1:].searchsorted(block["time"], "right")
-            columns = None, shown(block), block["click"] * block["weight"]
+            periods = periods_of(block["time"], starts)
+            columns = None, _shown(block), block["click"] * block["weight"]
             sums += [np.bincount(periods, column, len(starts)) for column in columns]
         return sums
 
