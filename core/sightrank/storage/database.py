@@ -1,7 +1,6 @@
 """Connections, migrations and the change counter, for SQLite and PostgreSQL alike."""
 
 import secrets
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,15 +13,15 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from sightrank.errors import Conflict, Invalid, Unavailable
+from sightrank.errors import Conflict, Unavailable
 from sightrank.parallel import batched
 from sightrank.storage import schema
+from sightrank.storage.engine import STUCK_SECONDS, create_engine
 
 Topic = Literal["ads", "users", "setup"]
 
 REVISION = "1"
 _MIGRATION_LOCK = 0x51687472
-_STUCK_SECONDS = 30
 _migrating = Lock()  # Alembic keeps its connection in a global
 
 abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
@@ -49,7 +48,7 @@ def as_json(value: object) -> str:
 
 class Database:
     def __init__(self, url: str, on_change: Callable[[], None]) -> None:
-        self.engine = _engine(url)
+        self.engine = create_engine(url)
         self._on_change = on_change
         self._migrate()
 
@@ -73,7 +72,7 @@ class Database:
             if self.engine.name == "postgresql":
                 # A host that vanishes while it holds the lock would otherwise stop every writer for hours.
                 connection.exec_driver_sql(
-                    f"SET LOCAL idle_in_transaction_session_timeout = '{_STUCK_SECONDS}s'"
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{STUCK_SECONDS}s'"
                 )
             advance = schema.state.update().values(change=counter + 1).returning(counter)
             number = connection.execute(advance).scalar_one()
@@ -130,38 +129,3 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError:
                 raise Conflict("the database was written by a newer Sightrank; upgrade this one") from None
-
-
-def _engine(text: str) -> sa.Engine:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise Invalid("SIGHTRANK_DATABASE_URL is not a URL, such as postgresql://user@host/name") from None
-    options: dict[str, Any] = {"hide_parameters": True, "pool_timeout": 5, "max_overflow": 20}
-    if url.get_backend_name() == "sqlite":
-        engine = sa.create_engine(url, connect_args={"timeout": _STUCK_SECONDS}, **options)
-        sa.event.listen(engine, "connect", _make_durable)
-        return engine
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise Invalid("SIGHTRANK_DATABASE_URL must be a sqlite:// or postgresql:// URL")
-    timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-    try:
-        return sa.create_engine(
-            url.set(drivername="postgresql+psycopg"), connect_args=timeouts, pool_pre_ping=True, **options
-        )
-    except ImportError:
-        raise Invalid('PostgreSQL needs the "postgres" extra: pip install ".[postgres]"') from None
-
-
-def _make_durable(connection: Any, _: object) -> None:
-    connection.execute("PRAGMA synchronous=FULL")
-    deadline = time.monotonic() + _STUCK_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-            return
-        except sqlite3.OperationalError as error:
-            # When several processes open a new file, SQLite refuses this without its usual wait.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
