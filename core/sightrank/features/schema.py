@@ -32,6 +32,7 @@ class FeatureSpec(Section):
     side: Side
     type: str
     max_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] = 50
+    add_clicks: bool = True
 
     @property
     def kind(self) -> builtins.type[Feature]:
@@ -43,7 +44,13 @@ class FeatureSpec(Section):
             raise ValueError(f"type should be one of {', '.join(TYPES)}")
         if self.side not in self.kind.sides:
             raise ValueError(f'type "{self.type}" needs side = "{self.kind.sides[0]}"')
+        if not self.add_clicks and self.type != "ads":
+            raise ValueError('add_clicks needs type = "ads"')
         return self
+
+    def as_input(self) -> Self:
+        """The declaration without what only the service reads, and so what a warm start may change."""
+        return self if self.add_clicks else self.model_copy(update={"add_clicks": True})
 
 
 class Schema(Section):
@@ -66,7 +73,7 @@ class Schema(Section):
         ids = {self.data.ad_id: FeatureSpec(side="ad", type="category")}
         if self.data.user_id:
             ids[self.data.user_id] = FeatureSpec(side="request", type="category")
-        return ids | self.features
+        return ids | {name: feature.as_input() for name, feature in self.features.items()}
 
     def names(self, side: Side | None = None, type: str | None = None) -> list[str]:
         """The declared features of a side, of a type, or both."""

@@ -56,5 +56,6 @@ class Declarations:
 
     @property
     def histories(self) -> dict[str, int]:
-        """The `max_length` of each `ads` feature."""
-        return {name: f.max_length for name, f in self.sides["request"].items() if f.type == "ads"}
+        """The `max_length` of each `ads` feature that a click extends."""
+        features = self.sides["request"].items()
+        return {name: f.max_length for name, f in features if f.type == "ads" and f.add_clicks}
