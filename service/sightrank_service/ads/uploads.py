@@ -25,7 +25,8 @@ from sightrank_service.runtime.change_feed import ChangeFeed, ServingConfig
 from sightrank_service.runtime.metrics import ServiceMetrics
 from sightrank_service.runtime.thread_pool import ThreadPool
 
-MAX_CONCURRENT_UPLOADS = 64
+MAX_CONCURRENT_UPLOADS = 128
+"""For all keys together. One key may have half."""
 _ENCODE_SECONDS = 60
 _ATTEMPTS = 3
 

@@ -1,13 +1,15 @@
 """Assembles one worker's application."""
 
-import asyncio
 import gc
+import multiprocessing
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from threading import Thread
 from types import FrameType
 from typing import Any
 
@@ -24,9 +26,11 @@ from sightrank.settings import load_settings
 from sightrank.storage.workspace import Workspace
 from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
 from sightrank_service.http import ads, feedback, probes
-from sightrank_service.http.gateway import MAX_UPLOAD_BYTES, Gateway
+from sightrank_service.http.bodies import BODIES_BYTES
+from sightrank_service.http.gateway import Gateway
 from sightrank_service.http.openapi import complete_schema
-from sightrank_service.http.wire import BodyReader, problem
+from sightrank_service.http.shares import Shares
+from sightrank_service.http.wire import problem
 from sightrank_service.runtime.logs import configure_logging
 from sightrank_service.service import Service
 
@@ -37,6 +41,7 @@ _CONSOLE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancesto
 def create_app() -> Gateway:
     settings = load_settings()
     configure_logging(settings.log_level)
+    Thread(target=_stop_with_parent, daemon=True).start()
     service = Service(Workspace(settings))
 
     @asynccontextmanager
@@ -58,20 +63,21 @@ def create_app() -> Gateway:
         lifespan=lifespan,
         redoc_url=None,
         redirect_slashes=False,
-        max_body_size=MAX_UPLOAD_BYTES,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _explain),
     )
-    app.state.service, app.state.bodies = service, BodyReader()
-    app.state.uploads_in_progress = asyncio.Semaphore(MAX_CONCURRENT_UPLOADS)
+    app.state.service = service
+    app.state.json_bytes = Shares(BODIES_BYTES, "large bodies")
+    app.state.upload_bytes = Shares(BODIES_BYTES, "large uploads")
+    app.state.uploads = Shares(MAX_CONCURRENT_UPLOADS, "uploads")
     for routes in (ads, feedback, probes):
         app.include_router(routes.router)
     app.add_api_route("/v1/score", _only_post, methods=["POST"], include_in_schema=False)
     app.add_api_route("/", _console, include_in_schema=False)
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     complete_schema(app)
-    return Gateway(service, app, app.state.bodies)
+    return Gateway(service, app, app.state.json_bytes)
 
 
 async def _console() -> FileResponse:
@@ -92,6 +98,13 @@ async def _explain(_: Request, error: Any) -> Response:
     answer = problem(error)
     headers = {name.decode(): value.decode() for name, value in answer.headers}
     return Response(answer.body, answer.status, headers)
+
+
+def _stop_with_parent() -> None:
+    """A worker whose parent was killed drains and exits, or it would hold the port for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _drop_readiness_on_sigterm(service: Service) -> None:

@@ -8,14 +8,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sightrank.api import ScoreRequest
 from sightrank.errors import NotFound, SightrankError
-from sightrank.limits import MAX_FEATURES_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
+from sightrank.limits import MAX_JSON_BYTES
 from sightrank.storage import keys
 from sightrank_service.http.access import Access, permit
-from sightrank_service.http.wire import Answer, BodyReader, decode, problem, too_large
+from sightrank_service.http.bodies import read_body, too_large
+from sightrank_service.http.form import MAX_UPLOAD_BYTES
+from sightrank_service.http.shares import Shares
+from sightrank_service.http.wire import Answer, decode, problem
 from sightrank_service.scoring.engine import Codec
 from sightrank_service.service import Service
-
-MAX_UPLOAD_BYTES = MAX_PICTURE_BYTES + 2 * MAX_FEATURES_BYTES
 
 _JSON = Codec(partial(decode, msgspec.json.Decoder(ScoreRequest)), msgspec.json.Encoder().encode)
 _SCOPES: dict[str, keys.Scope] = dict.fromkeys(("score", "events", "users", "models"), "score")
@@ -25,10 +26,10 @@ _SCOPES["ads"] = "upload"
 class Gateway:
     """Scoring bypasses FastAPI, whose router and validation cost more than scoring a small request does."""
 
-    def __init__(self, service: Service, app: ASGIApp, bodies: BodyReader) -> None:
+    def __init__(self, service: Service, app: ASGIApp, json_bytes: Shares) -> None:
         self._service = service
         self._app = app
-        self._bodies = bodies
+        self._json_bytes = json_bytes
         self._access = Access(service.feed, service.settings.uploads_per_second)
         self._engine, self._metrics = service.engine, service.metrics
 
@@ -40,11 +41,11 @@ class Gateway:
         if scope["path"] == "/v1/score" and scope["method"] == "POST":
             route = "/v1/score"
             try:
-                await self._admit(scope, "score")
+                key = await self._admit(scope, "score")
                 message = await receive()
-                body = message.get("body", b"")
-                if message.get("more_body"):
-                    body = await self._bodies.rest(body, receive)
+                if not (body := message.get("body")) or message["more_body"]:
+                    with self._json_bytes.holding(key) as take:
+                        body = await read_body(scope, receive, MAX_JSON_BYTES, take, message)
                 answer = Answer(200, await self._engine.submit(body, len(body), _JSON))
             except SightrankError as error:
                 answer = problem(error)

@@ -9,7 +9,8 @@ from fastapi import Request, Response
 from sightrank.errors import Invalid
 from sightrank.limits import MAX_ID_LENGTH, MAX_JSON_BYTES
 from sightrank.storage.keys import Key
-from sightrank_service.http.wire import decode, too_large
+from sightrank_service.http.bodies import read_body
+from sightrank_service.http.wire import decode
 from sightrank_service.service import Service
 
 T = TypeVar("T")
@@ -36,8 +37,8 @@ def path_id(escaped: str, field: str) -> str:
 
 
 async def json_body(request: Request, kind: type[T], limit: int = MAX_JSON_BYTES) -> T:
-    if len(body := await request.app.state.bodies.rest(b"", request.receive)) > limit:
-        raise too_large(limit)
+    with request.app.state.json_bytes.holding(request.scope["key"]) as take:
+        body = await read_body(request.scope, request.receive, limit, take)
     return decode(msgspec.json.Decoder(kind), body)
 
 

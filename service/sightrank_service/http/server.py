@@ -10,6 +10,7 @@ import uvicorn
 from sightrank.graphs import check_device
 from sightrank.parallel import usable_cores
 from sightrank.storage.workspace import Workspace
+from sightrank_service.http.protocol import HttpProtocol
 from sightrank_service.runtime.logs import configure_logging
 
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers' 60 s, or they reuse a closing connection
@@ -36,6 +37,7 @@ def serve(workspace: Workspace, host: str, port: int, workers: int) -> None:
             host=host,
             port=port,
             workers=workers,
+            http=HttpProtocol,
             ws="none",
             log_config=None,
             access_log=False,

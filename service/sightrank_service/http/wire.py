@@ -1,21 +1,17 @@
-"""Bodies in, and problems out. Errors become statuses here and nowhere else."""
+"""JSON in, and problems out. Errors become statuses here and nowhere else."""
 
-import asyncio
 import re
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from starlette.types import Receive, Send
+from starlette.types import Send
 
 from sightrank.api import Problem
-from sightrank.errors import Invalid, SightrankError, TooLarge, Unavailable, Unreadable
-from sightrank.limits import MAX_JSON_BYTES
+from sightrank.errors import Invalid, SightrankError, Unreadable
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
-BODY_SECONDS = 60
-_MAX_BYTES_IN_FLIGHT = 256 << 20
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -39,39 +35,6 @@ class Answer(NamedTuple):
 
 def problem(error: SightrankError) -> Answer:
     return Answer(error.status, msgspec.json.encode(Problem(str(error), error.field)))
-
-
-def too_large(limit: int) -> TooLarge:
-    return TooLarge(f"the body may have at most {limit} bytes")
-
-
-class BodyReader:
-    """Reads bodies, with a limit on each one and on the sum of those that are still arriving."""
-
-    def __init__(self) -> None:
-        self._in_flight = 0
-
-    async def rest(self, first: bytes, receive: Receive) -> bytes:
-        chunks, held = [first], 0
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                while True:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise Unreadable("the body was cut short")
-                    chunks.append(chunk := message["body"])
-                    held += len(chunk)
-                    self._in_flight += len(chunk)
-                    if len(first) + held > MAX_JSON_BYTES:
-                        raise too_large(MAX_JSON_BYTES)
-                    if self._in_flight > _MAX_BYTES_IN_FLIGHT:
-                        raise Unavailable("too many large bodies are arriving")
-                    if not message.get("more_body"):
-                        return b"".join(chunks)
-        except TimeoutError:
-            raise Unreadable(f"the body did not arrive within {BODY_SECONDS} s") from None
-        finally:
-            self._in_flight -= held
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", body: bytes, field: str | None = None) -> T:
