@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps, TiffImagePlugin
 
 from sightrank.encoders.pictures import prepare, thumbnail
 from sightrank.errors import TooLarge, Unreadable, UnsupportedPicture
@@ -38,6 +38,13 @@ def test_the_shortcuts_for_large_pictures_match_a_plain_decode(format):
     data = saved(scene((1203, 905)), format)
     plain = Image.open(io.BytesIO(data)).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR)
     assert np.abs(prepare(data, SIZE).astype(int) - np.asarray(plain)).mean() < 1.5
+
+
+@pytest.mark.parametrize("size", [(2_003, 1_501), (20_011, 131), (70, 30_001), (50, 40)])
+def test_shrinking_in_strips_gives_exactly_what_one_resize_gives(size):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+    whole = noise.resize((SIZE, SIZE), Image.Resampling.BILINEAR, reducing_gap=3)
+    np.testing.assert_array_equal(prepare(saved(noise, "BMP"), SIZE), whole)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -141,11 +148,31 @@ def test_a_truncated_file_is_unreadable(format):
         assert refusal.value.field == "image"
 
 
-def test_too_many_pixels_are_refused_from_the_header_alone():
+@pytest.mark.parametrize(("size", "limit"), [((11_000, 11_000), "120 megapixels"), ((1, 10**8), "65535")])
+def test_too_many_pixels_are_refused_from_the_header_alone(size, limit):
     png = saved(scene())
-    header = b"IHDR" + struct.pack(">II", 11_000, 11_000) + png[24:29]
-    with pytest.raises(TooLarge, match="120 megapixels"):
+    header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
+    with pytest.raises(TooLarge, match=limit):
         prepare(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], SIZE)
+
+
+def test_a_tiff_is_charged_for_its_tile():
+    tiff = saved(scene(), "TIFF", tiffinfo={65_000: 16_000, 65_001: 16_000})
+    for stand_in, tag in ((65_000, TiffImagePlugin.TILEWIDTH), (65_001, TiffImagePlugin.TILELENGTH)):
+        tiff = tiff.replace(struct.pack("<H", stand_in), struct.pack("<H", tag), 1)  # Pillow writes no tiles
+    with pytest.raises(TooLarge, match="67 megapixels"):
+        prepare(tiff, SIZE)
+
+
+def test_a_jpeg_of_endless_scans_is_refused():
+    jpeg = saved(Image.new("L", (2_000, 2_000)), "JPEG", progressive=True)
+    last_scan = jpeg[jpeg.rindex(b"\xff\xda") : -2]
+    with pytest.raises(TooLarge, match="scans"):
+        prepare(jpeg[:-2] + last_scan * 2_000 + jpeg[-2:], SIZE)
+
+
+def test_a_phones_largest_photograph_is_accepted():
+    assert prepare(saved(Image.new("RGB", (12_000, 9_000), "white"), "JPEG"), SIZE).min() == 255
 
 
 def test_too_many_bytes_are_refused():

@@ -1,9 +1,11 @@
 """Picture files to pixels. Training and serving share `prepare`, so both see the same numbers."""
 
 import io
+import math
+import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
 
@@ -12,6 +14,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
 from sightrank.arrays import Array
+from sightrank.encoders.decoding_budget import HEADER_BYTES, cost, reserved
 from sightrank.errors import SightrankError, TooLarge, Unreadable, UnsupportedPicture
 from sightrank.limits import MAX_PICTURE_BYTES, MAX_PICTURE_PIXELS
 
@@ -22,15 +25,17 @@ _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
 # The further frames of other formats are pages, depth maps or previews.
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 _MAX_FRAMES = 100
+# Each scan of a progressive JPEG is a pass over all its pixels. Encoders write about ten.
+_MAX_SCANNED_PIXELS = 50 * MAX_PICTURE_PIXELS
 # A JPEG decoded straight to the final size would miss the filter that smooths every other format.
 _DRAFT_MARGIN = 1.2
+_REDUCING_GAP = 3
+_STRIP_PIXELS = 1 << 20
 
 Size = tuple[int, int]
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 Image.init()
-# Pillow checks every header and frame before it allocates, and refuses at twice this setting.
-Image.MAX_IMAGE_PIXELS = MAX_PICTURE_PIXELS // 2
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
@@ -53,19 +58,48 @@ def thumbnail(data: bytes, size: int) -> bytes:
 def _render(data: bytes, fit: Callable[[Size], Size]) -> Image.Image:
     if len(data) > MAX_PICTURE_BYTES:
         raise TooLarge(f"the picture is larger than {MAX_PICTURE_BYTES >> 20} MiB", "image")
+    with reserved(HEADER_BYTES), _explained(data):
+        needs = _needs(data, fit)
+    with reserved(*needs), _explained(data):
+        return _decode(data, fit)
+
+
+def _open(data: bytes, fit: Callable[[Size], Size]) -> tuple[Image.Image, Size]:
+    """Reads the header. Gives the picture, which may be set to decode smaller, and its full size."""
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    full_size = image.size
+    if image.format in ("JPEG", "MPO"):
+        width, height = fit(full_size)
+        image.draft(None, (round(width * _DRAFT_MARGIN), round(height * _DRAFT_MARGIN)))
+    return image, full_size
+
+
+def _needs(data: bytes, fit: Callable[[Size], Size]) -> tuple[int, int]:
+    image, full_size = _open(data, fit)
+    if image.info.get("progressive") and data.count(b"\xff\xda") * math.prod(full_size) > _MAX_SCANNED_PIXELS:
+        raise TooLarge("the JPEG has too many scans for its size; save it again", "image")
+    return cost(image, full_size, _is_animated(image))
+
+
+def _decode(data: bytes, fit: Callable[[Size], Size]) -> Image.Image:
+    image, _ = _open(data, fit)
+    return _representative_frame(image, fit) if _is_animated(image) else _still(image, fit)
+
+
+def _is_animated(image: Image.Image) -> bool:
+    return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
+
+
+@contextmanager
+def _explained(data: bytes) -> Iterator[None]:
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False):
-                return _representative_frame(image, fit)
-            if image.format in ("JPEG", "MPO"):
-                width, height = fit(image.size)
-                image.draft(None, (round(width * _DRAFT_MARGIN), round(height * _DRAFT_MARGIN)))
-            return _still(image, fit)
-    except Image.DecompressionBombError:
-        raise TooLarge(f"the picture is over {MAX_PICTURE_PIXELS // 10**6} megapixels", "image") from None
-    except UnidentifiedImageError:
-        raise _refusal(data) from None
+        yield
     except Exception as error:  # each decoder reports damage with exceptions of its own
+        traceback.clear_frames(error.__traceback__)  # they would keep the pixels past their reservation
+        if isinstance(error, SightrankError):
+            raise
+        if isinstance(error, UnidentifiedImageError):
+            raise _refusal(data) from None
         cause = str(error).strip().partition("\n")[0]
         raise Unreadable(f"the picture is truncated or corrupt: {cause}", "image") from error
 
@@ -96,7 +130,7 @@ def _detail(frame: Image.Image) -> float:
 def _still(image: Image.Image, fit: Callable[[Size], Size]) -> Image.Image:
     """Shrinks first, so that colour, transparency and rotation cost the same for any original."""
     image.load()
-    small = _eight_bit(image).resize(fit(image.size), Image.Resampling.BILINEAR, reducing_gap=3)
+    small = _resized(image, fit(image.size))
     if small.mode == "RGBa":
         small = small.convert("RGBA")
     picture = _srgb(small, image.info.get("icc_profile"))
@@ -107,6 +141,21 @@ def _still(image: Image.Image, fit: Callable[[Size], Size]) -> Image.Image:
         picture.getexif()[ExifTags.Base.Orientation] = image.getexif()[ExifTags.Base.Orientation]
         return ImageOps.exif_transpose(picture)
     return picture
+
+
+def _resized(image: Image.Image, size: Size) -> Image.Image:
+    """Pillow's `resize` with a `reducing_gap`, done in strips, so that no second full copy is made."""
+    width, height = image.size
+    across, down = (
+        side // (wanted * _REDUCING_GAP) or 1 for side, wanted in zip(image.size, size, strict=True)
+    )
+    rows, reduced = down * (_STRIP_PIXELS // (width * down) or 1), None
+    for top in range(0, height, rows):
+        strip = _eight_bit(image.crop((0, top, width, min(top + rows, height)))).reduce((across, down))
+        reduced = reduced or Image.new(strip.mode, (strip.width, math.ceil(height / down)))
+        reduced.paste(strip, (0, top // down))
+    assert reduced
+    return reduced.resize(size, Image.Resampling.BILINEAR, (0, 0, width / across, height / down))
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -1,10 +1,11 @@
 """Uploads: a picture and features become a stored ad, encoded for every model that may score it."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -24,6 +25,8 @@ from sightrank_service.ads.encoder_queue import EncoderQueue
 from sightrank_service.runtime.change_feed import ChangeFeed, ServingConfig
 from sightrank_service.runtime.metrics import ServiceMetrics
 from sightrank_service.runtime.thread_pool import ThreadPool
+
+T = TypeVar("T")
 
 MAX_CONCURRENT_UPLOADS = 128
 """For all keys together. One key may have half."""
@@ -101,8 +104,9 @@ class Uploads:
         # Uploads have their own threads, so that a hung file store holds up no other write.
         stores = ThreadPool("the store", 8, MAX_CONCURRENT_UPLOADS, feed.database_answers)
         self._in_stores = partial(stores.run, timeout_seconds=workspace.settings.write_timeout_seconds)
-        threads = min(4 * usable_cores(), MAX_CONCURRENT_UPLOADS)
-        self._encoding = ThreadPool("encoding", threads, MAX_CONCURRENT_UPLOADS)
+        turns = min(4 * usable_cores(), MAX_CONCURRENT_UPLOADS // 2)
+        self._turns: dict[str | None, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(turns))
+        self._encoding = ThreadPool("encoding", 2 * turns, MAX_CONCURRENT_UPLOADS)
         self._lookups = metrics.encodings
         self.encoders = LoadedEncoders(workspace)
 
@@ -118,18 +122,23 @@ class Uploads:
         return await self._put(upload)
 
     async def _put(self, upload: Upload) -> AdRecord:
-        config, (ad, picture, _) = self._feed.config, upload
+        config, (ad, picture, advertiser) = self._feed.config, upload
         if not config.cards and not config.newest_codebook:
             raise Conflict("there is no model or codebook yet; run `sightrank train`")
         config.declarations.check("ad", ad.features)
         wanted, found = await self._in_stores(partial(self._look_up, upload, config))
         codebook = shown_codebook(config)
         if missing := {key: content for key, content in wanted.items() if key not in found}:
-            found |= await self._encoding.run(partial(self._encode, missing), _ENCODE_SECONDS)
+            found |= await self._in_turn(advertiser, partial(self._encode, missing))
         if picture is not None and codebook is None:
-            await self._encoding.run(partial(pictures.prepare, picture, 32), _ENCODE_SECONDS)
+            await self._in_turn(advertiser, partial(pictures.prepare, picture, 32))
         await self._in_stores(partial(self._store, upload, found, config.deployment.models))
         return ad_record(ad, codebook, found.get((codebook or "", ad.image_sha256 or "")))
+
+    async def _in_turn(self, advertiser: str | None, job: Callable[[], T]) -> T:
+        """Runs a job on the encoding threads, of which one advertiser's slow pictures can hold only half."""
+        async with self._turns[advertiser]:
+            return await self._encoding.run(job, _ENCODE_SECONDS)
 
     def _look_up(self, upload: Upload, config: ServingConfig) -> tuple[Wanted, Found]:
         """What the deployed models need encoded, and the encodings that are already stored."""

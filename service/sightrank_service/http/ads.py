@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from sightrank.api import AdRecord, Deleted, LookAlikes
-from sightrank.encoders import pictures
 from sightrank.errors import NotFound
 from sightrank.storage.ads import Ad
 from sightrank_service.ads.look_alikes import look_alikes
@@ -17,8 +16,6 @@ from sightrank_service.http.handling import advertiser_of, path_id, reply, servi
 from sightrank_service.http.openapi import PICTURE, UPLOAD_FORM, AdId, described
 
 router = APIRouter(prefix="/v1/ads", tags=["Ads"])
-
-_THUMBNAIL_SIZE = 320
 
 
 @router.put("/{ad_id}", openapi_extra=described(AdRecord, (400, 409, 413, 415, 429)) | UPLOAD_FORM)
@@ -67,11 +64,8 @@ async def similar_ads(
 @router.get("/{ad_id}/thumbnail", response_class=Response, openapi_extra=described(PICTURE, (404,)))
 async def thumbnail(request: Request, ad_id: AdId) -> Response:
     """A small JPEG of an ad's picture. Needs scope `upload`."""
-    workspace = service_of(request).workspace
-
-    def draw() -> bytes:
-        if not (sha256 := workspace.ads.get(path_id(ad_id, "ad_id"), advertiser_of(request)).image_sha256):
-            raise NotFound("this ad has no picture", "ad_id")
-        return pictures.thumbnail(workspace.creatives.read(sha256), _THUMBNAIL_SIZE)
-
-    return Response(await service_of(request).in_stores(draw), media_type="image/jpeg")
+    service, ad_id = service_of(request), path_id(ad_id, "ad_id")
+    ad = await service.in_stores(partial(service.workspace.ads.get, ad_id, advertiser_of(request)))
+    if not ad.image_sha256:
+        raise NotFound("this ad has no picture", "ad_id")
+    return Response(await request.app.state.thumbnails.of(ad.image_sha256), media_type="image/jpeg")

@@ -24,6 +24,7 @@ from sightrank.api import Problem
 from sightrank.errors import Invalid, SightrankError
 from sightrank.settings import load_settings
 from sightrank.storage.workspace import Workspace
+from sightrank_service.ads.thumbnails import Thumbnails
 from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
 from sightrank_service.http import ads, feedback, probes
 from sightrank_service.http.bodies import BODIES_BYTES
@@ -68,6 +69,7 @@ def create_app() -> Gateway:
         exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _explain),
     )
     app.state.service = service
+    app.state.thumbnails = Thumbnails(service.workspace.creatives)
     app.state.json_bytes = Shares(BODIES_BYTES, "large bodies")
     app.state.upload_bytes = Shares(BODIES_BYTES, "large uploads")
     app.state.uploads = Shares(MAX_CONCURRENT_UPLOADS, "uploads")
