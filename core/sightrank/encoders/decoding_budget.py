@@ -81,4 +81,4 @@ def _check_size(size: tuple[int, int], *, error_only: bool = False) -> None:
 # Pillow calls this before it allocates a frame. Its own setting is one number for all threads.
 Image._decompression_bomb_check = _check_size
 # Blocks this large go back to the system when they are freed, and do not stay with their thread.
-Image.core.set_block_size(64 << 20)
+Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
