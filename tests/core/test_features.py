@@ -1,13 +1,17 @@
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+import regex
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sightrank.errors import Invalid
 from sightrank.features.feature_map import FeatureMap
-from sightrank.features.types import Lookups, Words
+from sightrank.features.types import Lookups
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies, write_vocabularies
+from sightrank.features.words import first_words
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
 from sightrank.tables.logs import logged_ads
@@ -72,7 +76,24 @@ def test_a_value_means_the_same_in_any_json_type(value, row):
     ],
 )
 def test_text_splits_into_words_or_characters(text, expected):
-    assert Words.split(text) == expected
+    assert first_words(text, 50) == expected
+
+
+@settings(max_examples=500)
+@given(
+    st.text("aZ9_ .\x1f") | st.text("aß7 東ｶﾞe\u0301\u1100\u1161=\u0338\ufdfa…", min_size=30),
+    st.integers(1, 4),
+)
+def test_reading_only_the_first_words_gives_what_reading_the_whole_text_gives(text, count):
+    whole = unicodedata.normalize("NFKC", text).casefold()
+    assume(not regex.search(r"\p{M}{31}", whole))
+    unspaced = r"\p{Han}\p{Katakana}"
+    words = regex.findall(rf"[{unspaced}]|(?:(?![{unspaced}])[\p{{L}}\p{{N}}\p{{M}}])+", whole)
+    assert first_words(text, count) == words[:count]
+
+
+def test_an_endless_run_of_marks_is_cut_before_it_is_sorted():
+    assert first_words("x" + "\u0316" * 19_000 + " y", 50) == ["x" + "\u0316" * 30, "y"]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sightrank.arrays import Arrays
-from sightrank.errors import Invalid
+from sightrank.errors import Invalid, TooLarge
 from sightrank.features.schema import Schema
 from sightrank.features.types import SIDES, Feature, Lookups, Side
 from sightrank.features.vocabulary import Vocabulary
+from sightrank.limits import MAX_CANDIDATE_ITEMS
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,11 +32,18 @@ class FeatureMap:
             self.tensors[inputs[names[0]].side][tensor] = features
 
     def encode(self, side: Side, records: Sequence[Mapping[str, Any]], lookups: Lookups) -> Arrays:
+        if side == "candidate":
+            lookups = lookups._replace(spend=_allowance())
+
         def encode_feature(feature: Feature) -> Any:
             name = feature.name
+            values = [record.get(name) for record in records]
             try:
-                return feature.encode([record.get(name) for record in records], lookups)
+                return feature.encode(values, lookups)
             except ValueError as error:
+                if side == "candidate":
+                    for index, value in enumerate(values):
+                        feature.check(value, f"candidates[{index}].features.{name}")
                 raise Invalid(f"features.{name}: {error}", f"features.{name}") from None
 
         return self._assemble(side, encode_feature)
@@ -56,3 +64,16 @@ class FeatureMap:
                 for index, column in enumerate(columns):
                     stacked[:, index, : column.shape[1]] = column
         return arrays
+
+
+def _allowance() -> Callable[[int], None]:
+    """Bounds the work on one request's candidates, since every other request waits for it."""
+    left = MAX_CANDIDATE_ITEMS
+
+    def spend(items: int) -> None:
+        nonlocal left
+        if (left := left - items) < 0:
+            message = f"the candidates' texts and lists may have {MAX_CANDIDATE_ITEMS} words and items in all"
+            raise TooLarge(f"{message}; split the request", "candidates")
+
+    return spend

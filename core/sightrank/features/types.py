@@ -4,7 +4,6 @@ To add a type, write its class and list it in `TYPES`. A value of the wrong kind
 """
 
 import math
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -15,7 +14,9 @@ import regex
 
 from sightrank.arrays import Array
 from sightrank.clock import epoch_seconds
+from sightrank.errors import Invalid
 from sightrank.features.vocabulary import Vocabulary, token
+from sightrank.features.words import first_words
 from sightrank.limits import MAX_DAY_NUMBER, MAX_LIST_LENGTH, MAX_NUMBER, MAX_TEXT_LENGTH
 
 if TYPE_CHECKING:  # a server never loads Arrow
@@ -25,8 +26,6 @@ Side = Literal["request", "ad", "candidate"]
 SIDES: tuple[Side, ...] = get_args(Side)
 Value = str | float | list[str] | None
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+", regex.VERSION1)
 _PLAIN_NUMBER = regex.compile(r"-?\d+(\.\d*)?")
 
 
@@ -35,6 +34,8 @@ class Lookups(NamedTuple):
 
     ad_rows: Callable[[list[str]], Array] = lambda ad_ids: np.zeros(len(ad_ids), np.int32)
     text_vectors: Callable[[list[str]], Array] = lambda texts: np.zeros((len(texts), 0), np.float32)
+    spend: Callable[[int], None] = lambda items: None
+    """Is told of the words and list items that are read, and may refuse to go on."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,14 @@ class Feature:
     def parse(value: object) -> Value:
         """The value in its type's own form, or None if it is missing."""
         return _text(value) or None
+
+    @classmethod
+    def check(cls, value: object, field: str) -> None:
+        """Refuses a wrong value, by the name of the field that holds it."""
+        try:
+            cls.parse(value)
+        except ValueError as error:
+            raise Invalid(f"{field}: {error}", field) from None
 
     @classmethod
     def parse_stored(cls, value: object) -> Value:
@@ -143,11 +152,12 @@ class Tags(Feature):
 
     @staticmethod
     def parse(value: object) -> list[str] | None:
-        return None if value in (None, "") else [*map(token, _items(value))]
+        return None if value in (None, "") else [*map(_text, _items(value))]
 
     def encode(self, values: Sequence[Any], lookups: Lookups) -> Array:
         lists = [_items(value)[-self.max_length :] for value in values]
-        return _padded(self._rows([*chain.from_iterable(lists)], lookups), [*map(len, lists)])
+        lookups.spend(len(items := [*chain.from_iterable(lists)]))
+        return _padded(self._rows(items, lookups), [*map(len, lists)])
 
     def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:
         items, indices = distinct(column.flatten())
@@ -176,14 +186,10 @@ class Words(Feature):
 
     group, is_scalar, min_ads, copies_count_once = "lists", False, 3, True
 
-    @staticmethod
-    def split(value: object) -> list[str]:
-        """Case-folded words, or single characters in scripts that have no spaces."""
-        return list(_WORD.findall(unicodedata.normalize("NFKC", _text(value)).casefold()))
-
     def encode(self, values: Sequence[Any], lookups: Lookups) -> Array:
-        lists = [self.split(value)[: self.max_length] for value in values]
-        return _padded(self.vocabulary.rows_of([*chain.from_iterable(lists)]), [*map(len, lists)])
+        lists = [first_words(_text(value), self.max_length, lookups.spend) for value in values]
+        lookups.spend(len(words := [*chain.from_iterable(lists)]))
+        return _padded(self.vocabulary.rows_of(words), [*map(len, lists)])
 
     def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:
         texts, indices = distinct(column)

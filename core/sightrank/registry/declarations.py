@@ -40,15 +40,12 @@ class Declarations:
             hint = f"did you mean {close[0]!r}?" if close else f"the known ones are {sorted(known)[:30]}"
         raise Invalid(f"no model has the {side} feature {name[:100]!r}; {hint}", f"{where}.{name[:100]}")
 
-    def check(self, side: Side, features: Mapping[str, Any]) -> None:
+    def check(self, side: Side, features: Mapping[str, Any], where: str = "features") -> None:
         """Checks names and values, for features that are about to be stored."""
-        self.check_names(side, features)
+        self.check_names(side, features, where)
         known = self._known(side)
         for name, value in features.items():
-            try:
-                known[name].kind.parse(value)
-            except ValueError as error:
-                raise Invalid(f"features.{name}: {error}", f"features.{name}") from None
+            known[name].kind.check(value, f"{where}.{name}")
 
     def _known(self, side: Side) -> dict[str, FeatureSpec]:
         """Ads may also have columns that no model reads, such as the description."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sightrank.arrays import Array
-from sightrank.features.types import Side, Words
+from sightrank.features.types import Side
+from sightrank.features.words import first_words
 from sightrank_pipelines.draft import times
 from sightrank_pipelines.draft.columns import MOSTLY, Column
 from sightrank_pipelines.draft.guess import Guess
@@ -93,7 +94,7 @@ def _words_per_value(column: Column) -> float:
     """Codes such as `en-GB` split into words too, so text needs spaces, commas or a script without them."""
     if column.share_matching(r"[\s,;\u0e00-\u0eff\u3040-\u9fff]") < 0.3:
         return 1
-    return float(np.mean([len(Words.split(value[:1_000])) for value in column.values[:_TEXTS_READ]]))
+    return float(np.mean([len(first_words(value[:1_000], 1_000)) for value in column.values[:_TEXTS_READ]]))
 
 
 def of_ad(column: Column, shown_at: Array) -> Guess:

@@ -54,6 +54,8 @@ def create_app() -> Gateway:
         gc.freeze()
         gc.set_threshold(20_000)
         sys.setswitchinterval(0.0002)
+        sys.setrecursionlimit(2_000)  # whatever a Python client can nest is decoded, and so refused by name
+        sys.set_int_max_str_digits(640)  # the least allowed: an integer's cost grows with its digits squared
         yield
         service.stop()
 

@@ -6,19 +6,18 @@ from time import perf_counter
 import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sightrank.api import ScoreRequest
 from sightrank.errors import NotFound, SightrankError
 from sightrank.limits import MAX_JSON_BYTES
 from sightrank.storage import keys
 from sightrank_service.http.access import Access, permit
 from sightrank_service.http.bodies import read_body, too_large
 from sightrank_service.http.form import MAX_UPLOAD_BYTES
+from sightrank_service.http.score_request import decode_request
 from sightrank_service.http.shares import Shares
-from sightrank_service.http.wire import Answer, decode, problem
+from sightrank_service.http.wire import Answer, problem
 from sightrank_service.scoring.engine import Codec
 from sightrank_service.service import Service
 
-_JSON = Codec(partial(decode, msgspec.json.Decoder(ScoreRequest)), msgspec.json.Encoder().encode)
 _SCOPES: dict[str, keys.Scope] = dict.fromkeys(("score", "events", "users", "models"), "score")
 _SCOPES["ads"] = "upload"
 
@@ -32,6 +31,7 @@ class Gateway:
         self._json_bytes = json_bytes
         self._access = Access(service.feed, service.settings.uploads_per_second)
         self._engine, self._metrics = service.engine, service.metrics
+        self._codec = Codec(partial(decode_request, service.feed), msgspec.json.Encoder().encode)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -46,7 +46,7 @@ class Gateway:
                 if not (body := message.get("body")) or message["more_body"]:
                     with self._json_bytes.holding(key) as take:
                         body = await read_body(scope, receive, MAX_JSON_BYTES, take, message)
-                answer = Answer(200, await self._engine.submit(body, len(body), _JSON))
+                answer = Answer(200, await self._engine.submit(body, len(body), self._codec))
             except SightrankError as error:
                 answer = problem(error)
             await answer.send(send)

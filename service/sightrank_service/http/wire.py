@@ -7,11 +7,13 @@ import msgspec
 from starlette.types import Send
 
 from sightrank.api import Problem
-from sightrank.errors import Invalid, SightrankError, Unreadable
+from sightrank.errors import Invalid, SightrankError, TooLarge, Unreadable
+from sightrank.limits import MAX_JSON_VALUES
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
+_NOT_A_VALUES_START = bytes(set(range(256)) - set(b",[{"))
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -37,7 +39,16 @@ def problem(error: SightrankError) -> Answer:
     return Answer(error.status, msgspec.json.encode(Problem(str(error), error.field)))
 
 
+def check_volume(body: bytes, field: str | None = None) -> None:
+    """Refuses JSON of too many values before any is built, since decoding holds up every other request."""
+    if len(body) > MAX_JSON_VALUES and len(body.translate(None, _NOT_A_VALUES_START)) > MAX_JSON_VALUES:
+        raise TooLarge(
+            f"JSON may have {MAX_JSON_VALUES} values, counted by commas and opening brackets", field
+        )
+
+
 def decode(decoder: "msgspec.json.Decoder[T]", body: bytes, field: str | None = None) -> T:
+    check_volume(body, field)
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
