@@ -1,17 +1,15 @@
 """Pretrained picture and text networks, from a Hugging Face name or a folder."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
 import transformers
 from tokenizers import Tokenizer
 from torch import Tensor, nn
-from transformers.utils.hub import cached_file
+from transformers.image_processing_base import ImageProcessingMixin
 
 from sightrank.errors import Invalid
 
@@ -21,6 +19,8 @@ _MAX_TOKENS = 256
 _STAGES = 3
 _IMAGENET: dict[str, Any] = {
     "size": 224,
+    "do_rescale": True,
+    "rescale_factor": 1 / 255,
     "image_mean": [0.485, 0.456, 0.406],
     "image_std": [0.229, 0.224, 0.225],
 }
@@ -58,7 +58,8 @@ class PictureBackbone(nn.Module):
         elif config.model_type == "siglip_vision_model":
             self.stages = [config.hidden_size] * 2
         mean, deviation = (torch.tensor(settings[key]).view(-1, 1, 1) for key in ("image_mean", "image_std"))
-        self.register_buffer("gain", 1 / (255 * deviation))
+        levels = round(1 / settings["rescale_factor"], 6) if settings["do_rescale"] else 1
+        self.register_buffer("gain", 1 / (levels * deviation))
         self.register_buffer("offset", -mean / deviation)
         self.eval()
 
@@ -116,11 +117,17 @@ def _network(name: str) -> tuple[Any, set[str]]:
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
+    """The settings of the model's picture processor, from whichever file the library saved them in."""
     try:
-        path = cached_file(name, "preprocessor_config.json")
-    except OSError:  # a folder saved from the bare network has none
-        return {}
-    return dict(json.loads(Path(path).read_text())) if path else {}
+        saved, _ = ImageProcessingMixin.get_image_processor_dict(name)
+    except OSError as error:
+        if error.__context__:  # a damaged file or a failed download
+            raise
+        return {}  # a folder saved from the bare network has none
+    settings = {key: value for key, value in saved.items() if value is not None}
+    if not settings.get("do_normalize", True):
+        settings |= {"image_mean": 0.0, "image_std": 1.0}
+    return settings
 
 
 @contextmanager
