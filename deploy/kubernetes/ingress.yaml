@@ -16,3 +16,20 @@ spec:
             pathType: Prefix
             backend:
               service: { name: sightrank-scorer, port: { name: http } }
+          # The console and the API's documentation.
+          - path: /
+            pathType: Exact
+            backend:
+              service: { name: sightrank-scorer, port: { name: http } }
+          - path: /console
+            pathType: Prefix
+            backend:
+              service: { name: sightrank-scorer, port: { name: http } }
+          - path: /docs
+            pathType: Exact
+            backend:
+              service: { name: sightrank-scorer, port: { name: http } }
+          - path: /openapi.json
+            pathType: ImplementationSpecific # ingress-nginx allows no dot in the other types
+            backend:
+              service: { name: sightrank-scorer, port: { name: http } }

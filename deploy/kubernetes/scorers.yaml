@@ -5,6 +5,8 @@ metadata:
   name: sightrank-scorer
   labels: { app.kubernetes.io/component: server }
 spec:
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
     matchLabels: { app: sightrank-scorer }
   template:

@@ -4,8 +4,6 @@ kind: Deployment
 metadata:
   name: every-server
 spec:
-  strategy:
-    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:
     metadata:
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8000" }

@@ -5,6 +5,9 @@ metadata:
   name: sightrank-uploader
   labels: { app.kubernetes.io/component: server }
 spec:
+  # An old pod stops first and hands over its GPU, so a rollout needs no spare one.
+  strategy:
+    rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
   selector:
     matchLabels: { app: sightrank-uploader }
   template:

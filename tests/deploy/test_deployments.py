@@ -75,10 +75,34 @@ def test_the_demo_is_skipped_once_a_model_is_live(shop):
 
 
 def test_the_daily_job_fails_with_its_training_and_still_prunes(shop):
-    _, job = yaml.safe_load_all((ROOT / "deploy" / "kubernetes" / "daily.yaml").read_text())
+    _, job = kubernetes("daily.yaml")
     [container] = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     done = shell(*container["command"][1:], workspace=shop.folder)
     assert done.returncode == 1
     assert re.search(r"^error: .*spec\.toml", done.stderr, re.MULTILINE)
     assert (shop.folder / "log").is_dir()
     assert "creatives" in done.stdout
+
+
+def kubernetes(name):
+    return list(yaml.safe_load_all((ROOT / "deploy" / "kubernetes" / name).read_text()))
+
+
+def test_a_rollout_of_the_uploaders_needs_no_spare_gpu_and_leaves_one_serving():
+    deployment, _, autoscaler, _ = kubernetes("uploaders.yaml")
+    [shared] = kubernetes("server.patch.yaml")
+    rollout = (deployment["spec"] | shared["spec"])["strategy"]["rollingUpdate"]
+    assert rollout["maxSurge"] == 0 < rollout["maxUnavailable"] < autoscaler["spec"]["minReplicas"]
+
+
+def test_the_ingress_routes_all_that_the_console_loads_and_no_probe(server):
+    rules = kubernetes("ingress.yaml")[0]["spec"]["rules"][0]["http"]["paths"]
+
+    def routed(path):
+        prefixes = tuple(rule["path"].rstrip("/") + "/" for rule in rules if rule["pathType"] == "Prefix")
+        return path.startswith(prefixes) or path in [rule["path"] for rule in rules]
+
+    links = re.findall(r'(?:src|href)="([\w./]+)"', server.http.get("/").text)
+    assert "console/console.js" in links
+    assert [path for path in ["", "openapi.json", *links] if not routed(f"/{path}")] == []
+    assert not any(map(routed, ["/metrics", "/healthz", "/readyz"]))
