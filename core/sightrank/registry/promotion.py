@@ -1,13 +1,14 @@
 """Promotion and rollback, and what they do to the catalogue."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from sightrank.errors import Conflict, Invalid
+from sightrank.errors import Conflict, Invalid, Unavailable
 from sightrank.parallel import batched
+from sightrank.progress import note
 from sightrank.registry.backfill import backfill
 from sightrank.registry.model_card import FILE_ADS, ModelCard, model_card
 from sightrank.storage.ads import Ad, follows_file
@@ -35,12 +36,22 @@ def merged_catalogue(workspace: Workspace, file_ads: Iterable[Ad]) -> dict[str, 
 
 
 def promote(workspace: Workspace, model_id: str, share: float = 1.0) -> None:
-    """Makes a model live or, with a share under 1, a canary. A canary leaves the catalogue as it is."""
+    """Makes a model live or, with a share under 1, a canary.
+
+    A canary outlasts the live model's warm starts, so that nightly training does not cut its test short.
+    """
     if not 0 < share <= 1:
         raise Invalid("--share must be above 0 and at most 1")
-    if share < 1 and workspace.deployments.current().live in (None, model_id):
+    card, before = model_card(workspace, model_id), workspace.deployments.current()
+    if share < 1 and before.live in (None, model_id):
         raise Conflict("a canary needs another model to be live")
-    _switch(workspace, model_card(workspace, model_id), share)
+    rival = before.canary if before.canary != model_id else None
+    stays = share == 1 and rival is not None and card.details.training.parent == before.live
+    _switch(workspace, card, share, kept_canary=rival if stays else None)
+    if stays:
+        note(f"The canary {rival} goes on, now against {model_id}; `sightrank models rollback` ends it")
+    elif rival:
+        note(f"The canary {rival} has ended")
 
 
 def rollback(workspace: Workspace) -> str:
@@ -55,18 +66,51 @@ def rollback(workspace: Workspace) -> str:
     return current.previous
 
 
-def _switch(workspace: Workspace, card: ModelCard, share: float, rolling_back: str | None = None) -> None:
-    bundle = workspace.bundles.open(card.id)
+def _switch(
+    workspace: Workspace,
+    card: ModelCard,
+    share: float,
+    rolling_back: str | None = None,
+    kept_canary: str | None = None,
+) -> None:
+    """The catalogue changes last, so a promotion that fails leaves the live model's ads as they were."""
+    bundle, outgoing = workspace.bundles.open(card.id), workspace.deployments.current().live
     for name in bundle.manifest.checksums:
         if not name.startswith("training/"):
             bundle.path(name)
-    file_ads = list(read_file_ads(bundle)) if share == 1 else []
+    ads = {ad.ad_id: ad for ad in read_file_ads(bundle)} if share == 1 else {}
+    if canary := kept_canary if share == 1 else card.id:
+        live = card if share == 1 else model_card(workspace, outgoing)
+        ads |= _for_canary(workspace, canary, live, ads)
     workspace.deployments.stage(card.id)
-    backfill(workspace, card.schema, card.encoders, chain(file_ads, workspace.ads.active()))
-    if file_ads and (live := workspace.deployments.current().live) and not rolling_back:
-        # The live model scores the refreshed ads until every scorer has loaded the new one.
-        outgoing = model_card(workspace, live)
-        backfill(workspace, outgoing.schema, outgoing.encoders, file_ads)
-    for batch in batched(file_ads, 10_000):
+    backfill(workspace, card.schema, card.encoders, chain(ads.values(), workspace.ads.active()))
+    # The outgoing model scores these ads too, until every scorer has loaded the new one.
+    for other in filter(None, () if rolling_back else (outgoing, kept_canary)):
+        beside = model_card(workspace, other)
+        backfill(workspace, beside.schema, beside.encoders, ads.values())
+    if outgoing is None:
+        _refresh(workspace, ads)  # nothing is live, and the first model must not start without its ads
+    workspace.deployments.switch(card.id, share, rolling_back, keep_canary=kept_canary is not None)
+    try:
+        _refresh(workspace, ads if outgoing else {})
+    except Unavailable as error:
+        raise Unavailable(f"{card.id} is serving, but not all its ads: {error}. Promote it again.") from error
+
+
+def _refresh(workspace: Workspace, ads: Mapping[str, Ad]) -> None:
+    for batch in batched(ads.values(), 10_000):
         workspace.ads.refresh(batch)
-    workspace.deployments.switch(card.id, share, rolling_back)
+
+
+def _for_canary(workspace: Workspace, canary: str, live: ModelCard, due: Mapping[str, Ad]) -> dict[str, Ad]:
+    """The canary's file of ads, except for what the live model reads of the ads that it has, or is `due`."""
+    read, ads = live.schema.names("ad"), {}
+    for batch in batched(read_file_ads(workspace.bundles.open(canary))):
+        stored = workspace.ads.find(ad.ad_id for ad in batch)
+        for ad in batch:
+            if old := due.get(ad.ad_id) or stored.get(ad.ad_id):
+                features = old.features | {name: v for name, v in ad.features.items() if name not in read}
+                picture = old.image_sha256 or (None if live.encoders.codebook else ad.image_sha256)
+                ad = Ad(ad.ad_id, features, picture)
+            ads[ad.ad_id] = ad
+    return ads

@@ -56,7 +56,9 @@ class Deployments:
         with self._database.change() as (connection, _):
             connection.execute(schema.state.update().values(staged=model))
 
-    def switch(self, model: str, share: float, rolling_back: str | None = None) -> None:
+    def switch(
+        self, model: str, share: float, rolling_back: str | None = None, keep_canary: bool = False
+    ) -> None:
         """Makes the staged model live or, with a share under 1, the canary."""
         with self._database.change() as (connection, change):
             if read_deployment(connection).staged != model:
@@ -67,9 +69,8 @@ class Deployments:
                 )
             if share == 1:
                 connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
-            canary = model if share < 1 else None
-            state = schema.state.update().values(staged=None, canary=canary, canary_share=share % 1)
-            connection.execute(state)
+            canary = {"canary": model if share < 1 else None, "canary_share": share % 1}
+            connection.execute(schema.state.update().values(staged=None, **({} if keep_canary else canary)))
 
     def end_canary(self) -> None:
         with self._database.change() as (connection, _):
