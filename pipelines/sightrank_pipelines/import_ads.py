@@ -1,12 +1,19 @@
 """`ads import`: adds or replaces ads from a file."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 
+from sightrank.errors import Invalid
 from sightrank.registry.backfill import ModelsChanged, backfill, unless_models_changed
 from sightrank.registry.model_card import model_card, model_cards
 from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
+from sightrank.tables.sources import spelling
+from sightrank.tables.table import Table
 from sightrank_pipelines.ads_file import AdsFile
+
+_MISSPELLING = 0.8
+"""How alike two names must be, from 0 to 1, for one to be taken for a slip of the other."""
 
 
 @dataclass
@@ -21,8 +28,7 @@ def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> I
     """Each good row replaces its ad, as an upload would. Run again, it redoes nothing that was finished."""
     live = model_card(workspace)
     schema, columns = live.schema, live.details.ad_columns
-    read = {*schema.names("ad"), schema.data.image}
-    file = AdsFile(workspace, schema, location, required=[column for column in columns if column in read])
+    file = AdsFile(workspace, schema, location, _present(location, schema.data.ad_id, columns))
     stored = total = 0
     for rows in file.read():
         before = workspace.ads.find(ad.ad_id for ad in rows)
@@ -38,6 +44,17 @@ def import_ads(workspace: Workspace, location: str, advertiser: str | None) -> I
                 continue
         total += len(ads)
     return Imported(stored, total - stored, file.table.bad_rows, file.table.faults())
+
+
+def _present(location: str, ad_id: str, known: list[str]) -> list[str]:
+    """The catalogue's columns that a file has. A misspelt one is refused, or its values would go unread."""
+    table = Table(location, [ad_id])
+    absent = {spelling(column): column for column in known if not table.has(column)}
+    for column in table.columns:
+        is_new = spelling(column) not in map(spelling, known)
+        if is_new and (close := get_close_matches(spelling(column), absent, 1, _MISSPELLING)):
+            raise Invalid(f"{location}: no ad has a column {column!r}; did you mean {absent[close[0]]!r}?")
+    return [column for column in known if table.has(column)]
 
 
 def _merged(ad: Ad, stored: Ad | None, columns: list[str], image: str | None) -> Ad:

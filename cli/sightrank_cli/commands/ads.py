@@ -15,7 +15,9 @@ app = typer.Typer(name="ads", help="Import and export the catalogue in bulk.")
 
 @app.command("import")
 def import_ads(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="In the columns of the live spec's data.ads.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Ad IDs, with any columns of the live spec's data.ads.")
+    ],
     advertiser: Annotated[str | None, typer.Option(metavar="NAME", help="Who owns these ads.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
