@@ -189,3 +189,29 @@ def test_avazus_unnamed_ad_is_found_and_marked(real_data):
         "data.user_id?",
     )
     assert sum("category" in use for use in found.values()) == 19
+
+
+def test_another_models_prediction_is_left_out_and_other_fractions_are_kept(tmp_path):
+    random = np.random.default_rng(1)
+    chance = random.beta(2, 12, ROWS)
+    predicted = ["lgbm_pctr", "pCTR", "click_prob", "prediction", "xgb_score", "Predicted CTR"]
+    columns = dict.fromkeys(predicted, chance / 2) | {"s": chance, "past_ctr": chance}
+    columns |= {"relevance": chance * 2 % 1, "noise": random.permutation(chance)}
+    columns |= {name: random.random(ROWS) for name in ("rain_probability", "predicted_age", "app_ctr")}
+    found = uses(saved(tmp_path / "log.csv", BASE | columns | {"click": 1 * (random.random(ROWS) < chance)}))
+    left_out = {name: use for name, use in found.items() if use.startswith("left out")}
+    assert left_out == dict.fromkeys(predicted, "left out") | {"s": "left out?"}
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("shopper_id", "data.user_id"),
+        ("SubscriberID", "data.user_id"),
+        ("buyer_uuid", "data.user_id?"),
+        ("diner_id", "request category?"),
+    ],
+)
+def test_the_user_is_found_by_other_names_or_else_asked_about(tmp_path, name, use):
+    columns = {"ad_id": BASE["ad_id"], "click": CLICK, name: [f"u{user}" for user in USERS]}
+    assert uses(saved(tmp_path / "log.csv", columns))[name] == use

@@ -9,7 +9,7 @@ from sightrank.arrays import Array
 from sightrank.errors import Invalid
 from sightrank.tables.sources import spelling
 from sightrank.tables.table import Table
-from sightrank_pipelines.draft import features, hindsight, reports, roles, times
+from sightrank_pipelines.draft import features, hindsight, predictions, reports, roles, times
 from sightrank_pipelines.draft.columns import Column, Scan, named, sample
 from sightrank_pipelines.draft.guess import Guess
 from sightrank_pipelines.draft.leaks import leak
@@ -61,8 +61,12 @@ def draft(log_location: str, ads_location: str | None, given: Mapping[str, str])
     for column in free:
         if log_table.is_built and column.is_called(_SERVING_RECORDS):
             guess = Guess(column.name, "a record of how the row was served")
-        elif leaked := leak(column, outcomes, ad_id) or computed.get(column):
-            guess = leaked
+        elif (
+            unfit := leak(column, outcomes, ad_id)
+            or computed.get(column)
+            or predictions.prediction(column, outcomes)
+        ):
+            guess = unfit
         elif spelling(column.name) in listed:
             continue
         else:
@@ -119,4 +123,7 @@ def _ads_file_guesses(
         guesses.append(image)
         if image.role and (description := roles.description(free)):
             guesses.append(description)
-    return guesses + [leaks.get(column) or features.of_ad(column, shown_at) for column in free]
+    return guesses + [
+        leaks.get(column) or predictions.by_name(column) or features.of_ad(column, shown_at)
+        for column in free
+    ]

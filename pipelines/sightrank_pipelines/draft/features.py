@@ -12,9 +12,7 @@ from sightrank_pipelines.draft import times
 from sightrank_pipelines.draft.columns import MOSTLY, Column
 from sightrank_pipelines.draft.guess import Guess
 from sightrank_pipelines.draft.leaks import PAST_WORDS
-from sightrank_pipelines.draft.roles import TIME_WORDS, holds_times
-
-REQUEST_ID = "(request|auction|impression|event|session|pageview|row)id"
+from sightrank_pipelines.draft.roles import REQUEST_ID, TIME_WORDS, holds_times
 
 _CODE_WORDS = "id|code|type|category|cat|class|group|segment|zip|postcode|hash|key|hour|weekday|month|sku"
 _AMOUNT_WORDS = (

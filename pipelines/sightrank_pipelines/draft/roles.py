@@ -13,11 +13,18 @@ from sightrank_pipelines.draft.columns import MOSTLY, Column, named
 from sightrank_pipelines.draft.guess import Guess
 from sightrank_pipelines.draft.reports import CLICK_COUNTS
 
+REQUEST_ID = "(request|auction|impression|event|session|pageview|row)id"
 TIME_WORDS = "time|timestamp|ts|date|datetime|epoch|at|when|created|updated|modified|published|launched"
 
 _LABELS = ("(is|was|has|did)?click(ed|s)?", "label|target|y")
 _AD_IDS = ("ad(vert)?(id)?", "(creative|banner)(id)?", "(item|product|offer|listing)(id)?|sku")
-_USER_IDS = ("user(id)?|uid", "(visitor|customer|member|viewer|cookie)(id)?")
+_PEOPLE = "visitor|customer|member|viewer|cookie|shopper|buyer|consumer|subscriber|reader|player|guest|person"
+_USER_IDS = ("user(id)?|uid", f"({_PEOPLE})(id)?")
+_NEARLY_USER_IDS = (
+    f"(user|visitor).*(id|hash|key)|(hashed|anon|anonymous)?(user|{_PEOPLE})(id|uuid|guid|hash|key)",
+    "(device|client|account|profile|household|anonymous|distinct)id|idfa|gaid",
+)
+_MANY_USERS = 100
 _COUNTERS = "time(stamp)?|ts|date(time)?"
 _ROW_TIMES = "(event|impression|request)?(time|timestamp|ts|date|datetime|epoch|at|when)|day"
 _PICTURE_FILE = r"(?i)\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])($|\?)"
@@ -80,8 +87,12 @@ def user_id(log: Sequence[Column]) -> Guess | None:
     log = [column for column in log if column.values]
     if found := named(log, _USER_IDS):
         return Guess(found.name, "by its name", role="user_id")
-    if found := named(log, ["(user|visitor).*(id|hash|key)|(device|client|account)id"]):
+    if found := named(log, _NEARLY_USER_IDS):
         return Guess(found.name, "the nearest thing to a user's ID, by its name", sure=False, role="user_id")
+    keys = [c for c in log if c.mentions("id") and len(c.values) >= _MANY_USERS and not c.is_unique]
+    if keys := [key for key in keys if not key.is_called("|".join([*_AD_IDS, REQUEST_ID]))]:
+        found = max(keys, key=lambda column: len(column.values))
+        return Guess(found.name, "no name says which is the user; if it is this, run again with --user-id")
     return None
 
 
