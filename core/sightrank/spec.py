@@ -20,7 +20,7 @@ ModelKind = Literal["lr", "deep", "wide_deep", "wide_deep_usm", "two_tower", "fa
 
 
 class DataSpec(DataSchema):
-    log: str
+    log: Annotated[str, Field(min_length=1)]
     split: Literal["time", "random"] | None = None
 
     @model_validator(mode="after")

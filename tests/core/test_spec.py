@@ -34,6 +34,7 @@ def test_overrides_take_toml_values_and_bare_words(path):
         ('features.seen={side="ad", type="list"}', "features.seen: type should be one of category, number"),
         ('features.click={side="request", type="number"}', "already data.label"),
         ('features.seen={side="request", type="tags", add_clicks=false}', 'add_clicks needs type = "ads"'),
+        ("data.log=", "data.log: String should have at least 1 character"),
         ("train.epochs", "expected KEY=VALUE"),
     ],
 )
