@@ -3,7 +3,9 @@
 A file of a few bytes can describe a picture of gigabytes, so the cost is taken from its header first.
 """
 
+import ctypes
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,6 +28,8 @@ _BYTES_PER_ANIMATED_PIXEL = 32
 _MIN_PIXELS = 1 << 20
 
 _free_bytes, _returned = _BUDGET_BYTES, Condition()
+# glibc keeps what a thread frees for that thread, until it is told to give it back.
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _allowed_pixels = ContextVar("allowed_pixels", default=MAX_PICTURE_PIXELS)
 
 
@@ -50,7 +54,8 @@ def cost(image: Image.Image, full_size: tuple[int, int], is_animated: bool) -> t
 def reserved(needed_bytes: int, pixels: int = MAX_PICTURE_PIXELS) -> Iterator[None]:
     """Waits until the memory is free. Within the block, Pillow refuses a frame of more pixels."""
     global _free_bytes
-    left_over = _KEPT_FOR_SMALL_PICTURES if needed_bytes > HEADER_BYTES else 0
+    is_large = needed_bytes > HEADER_BYTES
+    left_over = _KEPT_FOR_SMALL_PICTURES if is_large else 0
     with _returned:
         if not _returned.wait_for(lambda: _free_bytes - needed_bytes >= left_over, _WAIT_SECONDS):
             raise Unavailable("too many large pictures are being decoded; try again")
@@ -60,6 +65,8 @@ def reserved(needed_bytes: int, pixels: int = MAX_PICTURE_PIXELS) -> Iterator[No
         yield
     finally:
         _allowed_pixels.reset(allowance)
+        if is_large and _trim:
+            _trim(0)
         with _returned:
             _free_bytes += needed_bytes
             _returned.notify_all()
@@ -80,5 +87,3 @@ def _check_size(size: tuple[int, int], *, error_only: bool = False) -> None:
 
 # Pillow calls this before it allocates a frame. Its own setting is one number for all threads.
 Image._decompression_bomb_check = _check_size
-# Blocks this large go back to the system when they are freed, and do not stay with their thread.
-Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
