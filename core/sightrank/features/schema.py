@@ -32,7 +32,8 @@ class FeatureSpec(Section):
     side: Side
     type: str
     max_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] = 50
-    add_clicks: bool = True
+    # Stored only when it is false, since a scorer that predates a key cannot read a model card that has it.
+    add_clicks: Annotated[bool, Field(exclude_if=bool)] = True
 
     @property
     def kind(self) -> builtins.type[Feature]:
