@@ -1,5 +1,6 @@
 """Torch modules to ONNX graphs, and the check that the two agree."""
 
+import gc
 import io
 import logging
 import warnings
@@ -36,7 +37,7 @@ def export_graph(
     # The tracer takes one tensor under two names for a single input.
     example = {name: tensor.clone() for name, tensor in inputs.items()}
     try:
-        with _silence(), torch.no_grad():
+        with _silence(), _without_collection(), torch.no_grad():
             program = torch.onnx.export(
                 module.eval(),
                 (example, {}),  # a last dict is taken for keyword arguments
@@ -72,6 +73,18 @@ def check_graph(module: nn.Module, path: Path, inputs: dict[str, Tensor], tolera
             raise ExportFailed(
                 f"{path.name} differs from torch by {gap:.2g}, more than {tolerance:g}; nothing was published"
             )
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Tracing makes so many objects that the garbage collector would take much of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +24,13 @@ def _is_training(table: Tensor) -> bool:
     return table.requires_grad and torch.is_grad_enabled()
 
 
+def _order(rows: Tensor, size: int) -> Tensor:
+    """A stable argsort. NumPy sorts 16-bit numbers by radix, ten times as fast as torch does on a CPU."""
+    if rows.is_cpu and size <= 2**16:
+        return torch.from_numpy(rows.numpy().astype(np.uint16).argsort(kind="stable"))
+    return rows.argsort(stable=True)
+
+
 class _Bags(torch.autograd.Function):
     """Sum pooling. A row's gradient is the sum over the bags that used it, so it is a bag too, and fast."""
 
@@ -36,7 +44,7 @@ class _Bags(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         rows = context.rows.flatten()
-        bags = rows.argsort(stable=True) // context.rows.shape[1]
+        bags = _order(rows, context.size) // context.rows.shape[1]
         counts = rows.bincount(minlength=context.size)
         offsets = counts.cumsum(0) - counts
         return None, nn.functional.embedding_bag(bags, gradient.contiguous(), offsets, mode="sum")
