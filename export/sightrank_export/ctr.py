@@ -19,6 +19,7 @@ from sightrank.registry.signatures import Signature
 from sightrank_export.graphs import check_graph, export_graph
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.lookalikes import appearances
 from sightrank_training.tensors import Tensors, tensors
 
 # This is on logits. A pCTR moves by at most a quarter as much.
@@ -27,19 +28,23 @@ _SIZES = (1, 2, MAX_CANDIDATES)
 
 
 class AdPart(nn.Module):
-    """Gives each ad's stored rows, with the model's bias and the calibration's offset added in."""
+    """Gives each ad's stored rows, with the model's bias, the calibration and its lookalikes added in."""
 
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         self.model, self.ad_statistics = learner.model, learner.ad_statistics
         self._calibration = learner.calibration
+        self._spec, self._lookalikes = learner.spec, learner.lookalikes
         self._bias = learner.bias.item()
 
     def forward(self, inputs: Tensors) -> Tensors:
         ads = self.model.fields.reduce(inputs) | self.ad_statistics(inputs)
         tables = self.model.ad_tables(ads, inputs["embeddings"])
-        offsets = self._calibration.offsets((ads["ad_impressions"] == 0).float())
-        return self.model.with_bias(tables, offsets[:, None] / self._calibration.scale + self._bias)
+        is_new = (ads["ad_impressions"] == 0).float()
+        biases = self._calibration.offsets(is_new) / self._calibration.scale + self._bias
+        if self._lookalikes and (vectors := appearances(self._spec, ads)) is not None:
+            biases = biases + is_new * self._lookalikes.biases(vectors)
+        return self.model.with_bias(tables, biases[:, None])
 
 
 class Scoring(nn.Module):

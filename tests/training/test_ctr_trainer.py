@@ -130,6 +130,19 @@ def test_a_large_first_log_keeps_the_users_it_saw_long_ago(tmp_path, monkeypatch
     assert len(learner.layout.vocabularies["ad"].rows) == 205
 
 
+def test_a_tower_resumes_its_trial_on_every_row_and_counts_each_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer_module, "_TOWER_FROM_ROWS", 0)
+    monkeypatch.setattr(trainer_module, "is_better", lambda *trials: True)
+    with training_data_for(tmp_path, LOG, train={}) as data:
+        trial = (trainer := trainer_for(data)).trial(data.rows)
+        learner, _ = trainer.final(trial, data.rows)
+        rows = predictions(learner, trainer, data.rows)
+    assert "tower" in learner.model.parts and learner.posterior.prior is None
+    assert learner.optimizer_state["step/bias"] > 2 * trial.plan.steps
+    assert learner.layout.counts[learner.layout.span("ad")].sum() == 12_000
+    assert not rows.is_new.any() and np.corrcoef(rows.pctr, LOG["truth"])[0, 1] > 0.9
+
+
 def test_a_small_log_is_fitted_again_with_every_row(training_data):
     trial, rows = fitted(training_data)
     assert measure_groups(trial.validation)["new"]["rows"] > 1_000 and not rows.is_new.any()

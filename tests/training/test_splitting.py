@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from sightrank.storage.ads import Ad
 from sightrank_training.ctr.data.dataset import stacked
 from sightrank_training.ctr.data.splitting import split
 from tests.support.simulation import impressions, trainer_for, training_data_for
@@ -61,3 +62,16 @@ def test_only_training_rows_make_the_vocabulary_and_its_counts(training_data, pa
     ads, counts = np.unique(LOG["ad"][parts[0]["order"]], return_counts=True)
     found = {int(ad): layout.counts[row] for ad, row in layout.vocabularies["ad"].rows.items()}
     assert found == dict(zip(ads, counts, strict=True))
+
+
+@pytest.mark.parametrize(("pictures", "are_together"), [(100, True), (2, False)])
+def test_ads_with_one_picture_are_held_out_together_unless_it_is_too_common(
+    training_data, monkeypatch, pictures, are_together
+):
+    ads = training_data.dataset.ads
+    picture = np.array([int(ad.ad_id or 0) % pictures for ad in ads])
+    with_pictures = [Ad(ad.ad_id, ad.features, str(each)) for ad, each in zip(ads, picture, strict=True)]
+    monkeypatch.setattr(training_data.dataset, "ads", with_pictures)
+    training, validation = (stacked(list(part))["ad"] for part in split(training_data.rows, True)[:2])
+    held = np.setdiff1d(validation, training)
+    assert len(held) > 10 and np.isin(picture[held], picture[training]).any() != are_together

@@ -68,7 +68,7 @@ class Batcher:
         self._ad_tokens = self.translation[dataset.ad_tokens]
         self._tokens = Renumbering(len(learner.layout), learner.model.fields.blocks.end)
         self._ads = Renumbering(2 * self._ad_count, 1)
-        self._encoded_ads = self._reduced(self._translated(ads))
+        self.reduced_ads = self._reduced(self._translated(ads))
 
     def _translated(self, arrays: Arrays) -> Arrays:
         tokens = self._token_tensors & arrays.keys()
@@ -106,16 +106,20 @@ class Batcher:
         counted: bool = False,
         dropout: np.random.Generator | None = None,
         paired: bool = False,
+        as_new: bool = False,
     ) -> Batch:
         """Makes a batch. With `dropout`, IDs are hidden at random, so the unknown rows come to mean "new".
 
         If it is `paired` too, every row comes twice: with its ad's ID, and without. Rows that were `counted`
-        among the pairs see only the other folds.
+        among the pairs see only the other folds. `as_new` hides every ad's ID.
         """
         learner, data, count = self._learner, self._spec.data, len(rows["ad"])
         if paired:
             rows = rows_of(rows, np.tile(np.arange(count), 2))
-        inputs, candidates = self.inputs(rows, bool(learner.model.parts)), rows["ad"]
+        inputs, candidates = (
+            self.inputs(rows, bool(learner.model.parts)),
+            rows["ad"] + self._ad_count * as_new,
+        )
         recipe = learner.model.recipe
         if dropout:
             hidden = np.arange(2 * count) >= count if paired else dropout.random(count) < recipe.ad_dropout
@@ -130,7 +134,7 @@ class Batcher:
             inputs |= self.pair_inputs(learner.pairs, inputs, candidates >= self._ad_count, counted)
         wanted = {"candidate_rows": candidates} | {name: inputs[name] for name in _OF_ADS if name in inputs}
         indices, wanted = self._ads(wanted)
-        ads = rows_of(self._encoded_ads, indices % self._ad_count)
+        ads = rows_of(self.reduced_ads, indices % self._ad_count)
         ads["ad_categories"][indices >= self._ad_count, 0] = learner.layout.vocabularies[data.ad_id].unknown
         statistics = learner.ad_statistics(tensors(ads))
         table_rows, tokens = self._tokens(

@@ -53,11 +53,11 @@ class Scored(NamedTuple):
     def calibrated(self, calibration: Calibration) -> Predictions:
         return self.rows._replace(pctr=sigmoid(self.logged_logits(calibration)))
 
-    def level_free(self, calibration: Calibration, newest_from: float = -math.inf) -> Predictions:
-        """The predictions if the newest rows, and the others, each had just the right level."""
-        logits, is_newest = self.logged_logits(calibration), self.time >= newest_from
-        for part in filter(np.any, (is_newest, ~is_newest)):
-            rows = self.rows.where(part)
+    def level_free(self, calibration: Calibration, *cuts: float) -> Predictions:
+        """The predictions if each period between these times had just the right level."""
+        logits, periods = self.logged_logits(calibration), np.searchsorted(cuts, self.time, "right")
+        for period in np.unique(periods):
+            rows = self.rows.where(part := periods == period)
             logits[part] += shift_to(max(rows.clicks, 0.5), logits[part], rows.weight)
         return self.rows._replace(pctr=sigmoid(logits))
 

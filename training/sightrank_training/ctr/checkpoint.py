@@ -14,6 +14,7 @@ from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.learner import Learner, read_codebook
+from sightrank_training.ctr.lookalikes import Lookalikes
 from sightrank_training.ctr.models.base import Part
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.tensors import tensors
@@ -40,6 +41,8 @@ def save_learner(learner: Learner, folder: Path) -> None:
     saved = learner.state_dict() | layout | {"layout/crossed": learner.ad_statistics.crossed}
     saved |= {f"adam/{name}": tensor for name, tensor in learner.optimizer_state.items()}
     saved |= tensors({"clicks/history": np.array(learner.click_history)})
+    if learner.lookalikes:
+        saved |= {f"lookalikes/{name}": tensor for name, tensor in learner.lookalikes._asdict().items()}
     (folder / CHECKPOINT).parent.mkdir(exist_ok=True)
     save_file({name: tensor.cpu().contiguous() for name, tensor in saved.items()}, folder / CHECKPOINT)
 
@@ -64,6 +67,8 @@ def load_learner(workspace: Workspace, card: ModelCard) -> Learner:
     learner.ad_statistics.crossed = saved["layout/crossed"]
     learner.optimizer_state = {n.removeprefix("adam/"): t for n, t in saved.items() if n.startswith("adam/")}
     learner.pairs = card.pairs(bundle)
+    if "lookalikes/vectors" in saved:
+        learner.lookalikes = Lookalikes(*(saved[f"lookalikes/{name}"] for name in Lookalikes._fields))
     learner.calibration = Calibration(**card.details.calibration)
     if bundle.manifest.format > 1:
         learner.click_history = ClickHistory(*saved["clicks/history"].numpy())

@@ -5,7 +5,7 @@ import numpy as np
 from sightrank.evaluation import Predictions, loss_gap
 from sightrank.features.pairs import Pairs
 from sightrank_training.ctr.batches import Batcher
-from sightrank_training.ctr.calibration import beyond_noise
+from sightrank_training.ctr.calibration import Calibration, Scored, beyond_noise
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.models.pair_join import pair_features
 from sightrank_training.tensors import tensors
@@ -23,6 +23,12 @@ def is_better(ours: Predictions, theirs: Predictions) -> bool:
         gap, error = loss_gap(mine, other, mine.ad)
         change += float(beyond_noise(gap, error**2)) * (other.weight @ other.losses)
     return bool(change < -_LEAST_GAIN * (theirs.weight @ theirs.losses))
+
+
+def helps_new_ads(ours: Scored, theirs: Scored, calibration: Calibration) -> bool:
+    """Whether the new ads' log loss is lower at all, for a change that costs a request nothing."""
+    mine, other = (each.level_free(calibration).groups()["new"] for each in (ours, theirs))
+    return bool(mine.weight @ mine.losses < other.weight @ other.losses)
 
 
 class EarlyStopping:

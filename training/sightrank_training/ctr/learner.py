@@ -16,6 +16,7 @@ from sightrank_training.ctr.calibration import Calibration
 from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.dataset import POSITIONS
 from sightrank_training.ctr.data.layout import Layout
+from sightrank_training.ctr.lookalikes import Lookalikes
 from sightrank_training.ctr.models.base import CtrModel
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.posterior import Posterior
@@ -38,6 +39,7 @@ class Learner(nn.Module):
         self.posterior = Posterior(spec, model.fields.blocks, layout, model.fields.width)
         self.posterior.pull *= model.recipe.prior
         self.pairs: Pairs | None = None
+        self.lookalikes: Lookalikes | None = None
         self.bias = nn.Parameter(torch.zeros(()))
         self.position_bias = nn.Parameter(torch.zeros(POSITIONS))
         """Keeps the position an ad happened to get from being taken for its appeal. An unseen one stays 0."""
@@ -68,6 +70,13 @@ class Learner(nn.Module):
         return {
             position: effects[position] for position in self.position_bias[1:].nonzero().flatten().tolist()
         }
+
+    def resume(self, earlier: "Learner") -> None:
+        """Starts from an earlier fit's weights. It saw some of the same rows, so it cannot be the prior."""
+        device = self.device
+        self.cpu().inherit(earlier, 0)
+        self.posterior.prior = None
+        self.to(device)
 
     def inherit(self, parent: "Learner", drift: float) -> None:
         """Takes over what the parent learnt, except the weights of an encoder that has been replaced."""

@@ -17,7 +17,7 @@ from sightrank.spec import Spec
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.models.blocks import PRIOR_SCALE, Blocks
 
-_ID_BIAS_SCALE = 0.5
+ID_BIAS_SCALE = 0.5
 # A mean-field posterior prunes too much, so well-observed IDs and request categories get these shares of
 # the prior's pull.
 _BEHAVIOURAL_PRIOR, _CONTEXT_PRIOR = 0.25, 0.1
@@ -60,7 +60,7 @@ class Posterior(nn.Module):
                 scales[index] = math.log(block.scale)
             if name in (f"tokens {spec.data.ad_id}", f"tokens {spec.data.user_id}"):
                 pull[span, 0] = _BEHAVIOURAL_PRIOR + (1 - _BEHAVIOURAL_PRIOR) / counts[span].clamp(min=1)
-                scales[index, 0] = math.log(_ID_BIAS_SCALE)
+                scales[index, 0] = math.log(ID_BIAS_SCALE)
             elif name.removeprefix("tokens ") in spec.names("request", "category") and not block:
                 pull[span, 0] = _CONTEXT_PRIOR + (1 - _CONTEXT_PRIOR) / counts[span].clamp(min=1)
         unknown = [vocabulary.unknown for vocabulary in layout.vocabularies.values()]

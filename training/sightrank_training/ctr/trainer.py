@@ -15,7 +15,7 @@ from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Spec
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import beyond_noise, with_slope
-from sightrank_training.ctr.choosing import is_better, pairs_promise
+from sightrank_training.ctr.choosing import helps_new_ads, is_better, pairs_promise
 from sightrank_training.ctr.data.layout import Layout, lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
@@ -25,7 +25,7 @@ from sightrank_training.ctr.models.base import Part
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.pair_counting import PairCounter, carried_over
-from sightrank_training.ctr.predicting import score
+from sightrank_training.ctr.predicting import find_lookalikes, score
 from sightrank_training.ctr.training_loop import Check, Plan, TrainingLoop
 from sightrank_training.distributed import from_first
 from sightrank_training.tensors import tensors
@@ -101,20 +101,32 @@ class Trainer:
         title: str,
         counter: PairCounter | None = None,
     ) -> Trial:
-        plan = Plan.of(self.spec.train, held.training.summary.rows, "tower" in parts and not self.parent)
-        plan = plan._replace(pace=pace)
+        planned = Plan.for_tower if self._trains_in_halves(parts) else Plan.of
+        plan = planned(self.spec.train, held.training.summary.rows)._replace(pace=pace)
         learner, batcher, loop = self._start(
             held.training, plan, parts, self.parent, counter or held.training
         )
         checks, best_step = loop.train(title, held)
         set_level(learner, batcher, held.training, QUICK_SAMPLE_ROWS, self.parent, self.parent_rate)
-        scored = at_their_times(score(learner, batcher, held.validation), learner, batcher, held)
+        scored = score(learner, batcher, held.validation)
+        if self.parent is None or self.parent.lookalikes:
+            learner.lookalikes = find_lookalikes(learner, batcher, held.training, self.parent)
+        if learner.lookalikes:
+            with_them = score(learner, batcher, held.validation)
+            if self.parent or from_first(partial(helps_new_ads, with_them, scored, learner.calibration)):
+                scored = with_them
+            else:
+                learner.lookalikes = None
+        scored = at_their_times(scored, learner, batcher, held)
         learner.calibration = calibration = with_slope(learner.calibration, scored, held.newest_from)
         predictions = scored.calibrated(calibration), scored.level_free(calibration, held.newest_from)
         return Trial(learner, batcher, held, checks, plan._replace(steps=best_step), *predictions)
 
     def final(self, trial: Trial, rows: Selection) -> tuple[Learner, Batcher]:
-        """Fits every row, with the trial's parts, length and slope. A large log only adds held-out rows."""
+        """Fits every row, with the trial's parts, length and slope.
+
+        A large log only adds the held-out rows to the trial, and a tower resumes it on every row.
+        """
         trial.learner.cpu()
         trial.batcher.counter, parts, steps = None, trial.learner.model.parts, trial.plan.steps
         fitted, parent, trained = rows, self.parent, trial.split.training.summary.rows
@@ -123,9 +135,13 @@ class Trainer:
         if parent is trial.learner or "tower" in parts:
             steps = math.ceil(steps * fitted.summary.rows / trained)
         learner, batcher, loop = self._start(fitted, trial.plan._replace(steps=steps), parts, parent, rows)
+        if parent is None and self._trains_in_halves(parts):
+            learner.resume(trial.learner)
         loop.train("Final fit", None)
         learner.calibration = trial.learner.calibration
         set_level(learner, batcher, rows, SAMPLE_ROWS, self.parent, self.parent_rate)
+        if trial.learner.lookalikes:
+            learner.lookalikes = find_lookalikes(learner, batcher, rows, self.parent)
         return learner.cpu(), batcher
 
     def fit(self, rows: Selection, plan: Plan) -> Learner:
@@ -133,6 +149,10 @@ class Trainer:
         learner, _, loop = self._start(rows, plan, (), None, rows)
         loop.train("Training", None)
         return learner
+
+    def _trains_in_halves(self, parts: tuple[Part, ...]) -> bool:
+        """A tower is slow to train, so its trial is the first half of its training, and is not repeated."""
+        return "tower" in parts and not self.parent and not self.spec.train.epochs
 
     def _count_pairs(self, rows: Selection, layout: Layout, pace: float) -> PairCounter:
         if not (self.parent and self.parent.pairs):

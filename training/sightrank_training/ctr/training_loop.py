@@ -17,16 +17,18 @@ from sightrank.spec import TrainSpec
 from sightrank_training.ctr.batches import Batch, Batcher
 from sightrank_training.ctr.calibration import with_slope
 from sightrank_training.ctr.choosing import EarlyStopping
+from sightrank_training.ctr.data.requests import repeats
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.data.splitting import Split
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.base import CtrModel
+from sightrank_training.ctr.posterior import ID_BIAS_SCALE
 from sightrank_training.ctr.predicting import score
 from sightrank_training.distributed import average_gradients, from_first, rank, world_size
 
 _SCALAR_RATE = 0.02
 _MIN_STEPS, _MIN_EPOCHS = 400, 2  # a small log overfits if it gets many more steps
-_TOWER_EPOCHS, _TOWER_STEPS = 4, 2_000
+_TOWER_EPOCHS, _TOWER_BATCH = 1.5, 2_048
 _SMALL_LOG_ROWS = 200_000
 _CHECKS = 10
 _POSITION_PRIOR, _WEEK_PRIOR = 0.5, 2.0
@@ -40,7 +42,7 @@ class Plan(NamedTuple):
     """Scales the learning rates. The table has a prior to hold it, so its rate takes the square root."""
 
     @classmethod
-    def of(cls, spec: TrainSpec, rows: int, has_tower: bool = False) -> "Plan":
+    def of(cls, spec: TrainSpec, rows: int) -> "Plan":
         """At least a few hundred steps for a small log, and two epochs for a large one."""
         if spec.batch_size:
             size = spec.batch_size
@@ -51,9 +53,15 @@ class Plan(NamedTuple):
             size = min(max(rows // 8, 32), _largest_batch(rows))
         size = min(size, rows)
         steps = spec.epochs * rows // size if spec.epochs else max(_MIN_STEPS, _MIN_EPOCHS * rows // size)
-        if has_tower and not spec.epochs:
-            steps = max(steps, min(_TOWER_EPOCHS * rows // size, _TOWER_STEPS))
         return cls(size, steps)
+
+    @classmethod
+    def for_tower(cls, spec: TrainSpec, rows: int) -> "Plan":
+        """The first half of a tower's training. It learns more from a row in smaller batches."""
+        size = min(
+            spec.batch_size or max(min(int(_TOWER_EPOCHS * rows / _MIN_STEPS), _TOWER_BATCH), 32), rows
+        )
+        return cls(size, max(int(_TOWER_EPOCHS * rows / size), _MIN_STEPS))
 
 
 def _largest_batch(rows: int) -> int:
@@ -65,6 +73,18 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _evidence_of_content(learner: Learner, rows: Selection) -> torch.Tensor:
+    """For each of `Dataset.ads`, the share of its weight that a row keeps when its ID is hidden.
+
+    Repeats of one ad and request share the ad's own luck, so thousands of them say little more about its
+    content than a hundred do. Counted in full, they would make the content's weights memorise the ad.
+    """
+    if len(learner.model.fields.names["ad"]) == 1:
+        return torch.ones(len(rows.dataset.ads))
+    rate = rows.summary.clicks / rows.summary.shown
+    return torch.from_numpy(1 / (1 + ID_BIAS_SCALE**2 * rate * (1 - rate) * (repeats(rows) - 1))).float()
 
 
 class Check(TypedDict):
@@ -88,6 +108,7 @@ class TrainingLoop:
         # a change of the click rate for their own appeal, and new ads would be left at the old level.
         self._week_bias = torch.zeros(_WEEKS, device=learner.device, requires_grad=True)
         self._has_weeks = rows.has_days and rows.summary.last_time - rows.summary.first_time > 2 * _WEEK
+        self._evidence = _evidence_of_content(learner, rows).to(learner.device)
 
     def pretrain(self, model: CtrModel) -> None:
         for _ in self._steps(model.to(self._learner.device), "Pre-training", max(self._plan.steps // 2, 1)):
@@ -180,7 +201,8 @@ class TrainingLoop:
         if self._has_weeks:
             weeks = (self._rows.summary.last_time - inputs["time"]) // _WEEK
             logits = logits + self._week_bias.index_select(0, weeks.clamp(0, _WEEKS - 1).long())
-        total = binary_cross_entropy_with_logits(logits, inputs["click"], inputs["weight"], reduction="sum")
+        weight = inputs["weight"] * torch.where(is_new, self._evidence.index_select(0, inputs["ad"]), 1)
+        total = binary_cross_entropy_with_logits(logits, inputs["click"], weight, reduction="sum")
         total = total + model.extra_loss(request, ad_tables, inputs)
         return total * (world_size() / len(batch.inputs["click"]))
 

@@ -19,7 +19,7 @@ from sightrank_training.ctr.models.pair_join import PairJoin
 from sightrank_training.ctr.models.request_tower import RequestTower
 from sightrank_training.tensors import Tensors
 
-_WITH_TOWER = Recipe(table_rate=0.03, layer_rate=0.006, decay=0.5, prior=0.25, ad_dropout=0.1)
+_WITH_TOWER = Recipe(table_rate=0.05, layer_rate=0.01, decay=0.5, prior=0.25, ad_dropout=0.1)
 
 
 class Factorized(DotProduct):
@@ -31,6 +31,7 @@ class Factorized(DotProduct):
             RequestTower(fields, spec.data.user_id, spec.names(type="ads")) if "tower" in parts else None
         )
         self.pair_join = PairJoin(*pair_widths(spec), width) if "pairs" in parts else None
+        self.paired = not self.tower
         if parts:  # either would lean on the user, and fail a new one
             self.recipe = replace(_WITH_TOWER if self.tower else self.recipe, user_dropout=0.2)
 

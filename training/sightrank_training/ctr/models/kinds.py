@@ -14,7 +14,7 @@ from sightrank_training.ctr.models.usm import POOLS, Usm
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.models.wide_deep import CROSSES, WideDeep
 
-_WIDTH, _TOWER_WIDTH = 16, 62
+_WIDTH, _TOWER_WIDTH = 16, 30
 _PAPER_HIDDEN = [100, 75, 50, 25]
 # Stored rows grow with the square of the ad fields, so the default takes as few as the paper does.
 _USM_FIELDS: dict[Side, int] = {"request": 3, "ad": 2}

@@ -12,6 +12,7 @@ from sightrank_training.ctr.models.piecewise_linear import MIN_VARIANCE
 from sightrank_training.pca import Pca
 
 _COMPONENTS = 64
+_PRIOR_SCALE = 0.3
 _ADS_PER_FREE_CODE = 5_000
 
 
@@ -42,7 +43,7 @@ class PictureEmbedder(nn.Module):
         self._from_vector = spec.visual_vector or not sizes
         self.pca = Pca(codebook.width, _COMPONENTS, MIN_VARIANCE)
         projects = self._from_vector or not self._free
-        self._projection = blocks.add("picture", self.pca.width) if projects else None
+        self._projection = blocks.add("picture", self.pca.width, scale=_PRIOR_SCALE) if projects else None
         # Each position's first row stands for "no picture".
         rows = sum(sizes) + len(sizes)
         self._codes = blocks.add("picture codes", rows, capped=not self._free) if sizes else None
