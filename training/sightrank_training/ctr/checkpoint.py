@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
+import torch
 from safetensors.torch import load_file, save_file
 
 from sightrank.errors import Conflict
@@ -53,6 +54,8 @@ def load_learner(workspace: Workspace, card: ModelCard) -> Learner:
     if bundle.manifest.format == 1:
         if not spec.names(type="ads"):
             del saved["model.fields.history_gain"]
+        if (usm := saved.get("model.usm.weight")) is not None:  # its channels all had one gain
+            saved["model.usm.gain"] = torch.full((len(usm), 1, 1), len(usm) ** -0.5)
         for old, new in _FORMAT_1_NAMES.items():
             saved = {name.replace(old, new): tensor for name, tensor in saved.items()}
     counts, last_seen = saved["layout/counts"].numpy(), saved["layout/last_seen"].numpy()

@@ -26,6 +26,9 @@ SIGNED_KERNELS: dict[int, list[tuple[int, ...]]] = {
 POOLS = ((3, 1), (7, 3), (13, 6))
 """Windows and strides."""
 _ALL_COMBINATIONS_UP_TO = 5
+# Embeddings are well under 1, so their sums would drown their products, which are all that U adds to an MLP.
+# Each channel therefore has a fixed gain, which changes how fast its weights learn and nothing else.
+_SIGNED_GAIN = 0.3
 
 
 def field_combinations(request_fields: int, ad_fields: int, rank: int) -> list[Term]:
@@ -46,6 +49,7 @@ def _pooling_matrix(width: int) -> Tensor:
 class Usm(nn.Module):
     pooling: Tensor
     signs: Tensor
+    gain: Tensor
 
     def __init__(
         self, request_fields: list[int], ad_fields: list[int], rank: int, width: int, outputs: int
@@ -60,8 +64,9 @@ class Usm(nn.Module):
         for channel, (term, kernel) in enumerate(kernels):
             signs[list(term), channel] = torch.tensor(kernel, dtype=signs.dtype)
         self.register_buffer("signs", signs, persistent=False)
-        # Keeps the layer's output, and its step size, the same for any number of channels.
-        self.gain = (len(kernels) + len(products)) ** -0.5
+        gains = [_SIGNED_GAIN] * len(kernels) + [2.0 ** (len(term) + 1) for term in products]
+        # The division keeps the layer's output, and its step size, the same for any number of channels.
+        self.register_buffer("gain", torch.tensor(gains)[:, None, None] / len(gains) ** 0.5)
         self.register_buffer("pooling", _pooling_matrix(width), persistent=False)
         shape = (len(kernels) + len(products), len(self.pooling), outputs)
         self.weight = nn.Parameter(torch.randn(shape) * len(self.pooling) ** -0.5 / 2)
@@ -82,10 +87,10 @@ class Usm(nn.Module):
 
     def _folded(self, terms: list[Term]) -> Tensor:
         """[terms, D, H]."""
-        signed = self.signs.shape[1]
-        by_field = (self.signs @ self.weight[:signed].flatten(1)).unflatten(1, self.weight.shape[1:])
-        chosen = torch.cat([by_field, self.weight[signed:]])[[self._terms.index(term) for term in terms]]
-        return torch.matmul(self.pooling.T * self.gain, chosen)
+        signed, weight = self.signs.shape[1], self.weight * self.gain
+        by_field = (self.signs @ weight[:signed].flatten(1)).unflatten(1, weight.shape[1:])
+        chosen = torch.cat([by_field, weight[signed:]])[[self._terms.index(term) for term in terms]]
+        return torch.matmul(self.pooling.T, chosen)
 
     def _products(self, fields: Tensor, terms: list[Term]) -> Tensor:
         """[rows, terms, D]."""
