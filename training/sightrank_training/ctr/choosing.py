@@ -25,10 +25,13 @@ def is_better(ours: Predictions, theirs: Predictions) -> bool:
     return bool(change < -_LEAST_GAIN * (theirs.weight @ theirs.losses))
 
 
-def helps_new_ads(ours: Scored, theirs: Scored, calibration: Calibration) -> bool:
-    """Whether the new ads' log loss is lower at all, for a change that costs a request nothing."""
+def spares_new_ads(ours: Scored, theirs: Scored, calibration: Calibration) -> bool:
+    """Whether new ads lose less than a standard error. So few are held out that they cannot prove a gain."""
     mine, other = (each.level_free(calibration).groups()["new"] for each in (ours, theirs))
-    return bool(mine.weight @ mine.losses < other.weight @ other.losses)
+    if not mine.clicks:
+        return False
+    gap, error = loss_gap(mine, other, mine.ad)
+    return gap < error
 
 
 class EarlyStopping:

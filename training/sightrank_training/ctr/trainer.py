@@ -15,7 +15,7 @@ from sightrank.features.ads import EncoderVersions
 from sightrank.spec import Spec
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import beyond_noise, with_slope
-from sightrank_training.ctr.choosing import helps_new_ads, is_better, pairs_promise
+from sightrank_training.ctr.choosing import is_better, pairs_promise, spares_new_ads
 from sightrank_training.ctr.data.layout import Layout, lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
@@ -113,7 +113,7 @@ class Trainer:
             learner.lookalikes = find_lookalikes(learner, batcher, held.training, self.parent)
         if learner.lookalikes:
             with_them = score(learner, batcher, held.validation)
-            if self.parent or from_first(partial(helps_new_ads, with_them, scored, learner.calibration)):
+            if self.parent or from_first(partial(spares_new_ads, with_them, scored, learner.calibration)):
                 scored = with_them
             else:
                 learner.lookalikes = None
