@@ -3,9 +3,10 @@
 Each model takes a log's folder and a seed, fits on `train.parquet`, and returns a function that predicts
 `test.parquet`. The test rows' features are built along with the training rows', without their labels.
 
-The settings gave the lowest log loss on rows held out of `train.parquet`, among 4 to 255 leaves, learning
-rates of 0.05 and 0.1, with click rates and without, and ridge penalties from 0.3 to 30. On news, a
-thousand ads overfit the default splits of categories, and cautious ones gained more than any other setting.
+The settings gave the lowest log loss on rows held out of `train.parquet`, among 4 to 255 leaves, with click
+rates and without, and ridge penalties from 0.3 to 30. On news, a thousand ads overfit the default splits of
+categories, and cautious ones gained more than any other setting. The learning rate is the slower and more
+accurate of 0.05 and 0.1.
 """
 
 from collections.abc import Callable
@@ -29,7 +30,7 @@ Predict = Callable[[], np.ndarray]
 
 _SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CAUTIOUS_CATEGORIES = {"min_data_per_group": 1_000, "cat_smooth": 200, "cat_l2": 200, "max_cat_threshold": 8}
-_NEWS = {"num_leaves": 127, "learning_rate": 0.1} | _CAUTIOUS_CATEGORIES
+_NEWS = {"num_leaves": 127, "learning_rate": 0.05} | _CAUTIOUS_CATEGORIES
 _CRITEO = {"num_leaves": 7, "learning_rate": 0.05}
 _HEADLINES = {"num_leaves": 7, "learning_rate": 0.05, "feature_fraction": 0.3, "max_bin": 63}
 _RIDGE_PENALTY = 2
