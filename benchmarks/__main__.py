@@ -9,7 +9,18 @@ from pathlib import Path
 
 from benchmarks.workload import Workloads
 
-NAMES = ["scoring", "load", "scale", "upload", "training", "commands", "accuracy", "clicks"]
+NAMES = [
+    "scoring",
+    "load",
+    "scale",
+    "upload",
+    "training",
+    "commands",
+    "joining",
+    "accuracy",
+    "clicks",
+    "closed_loop",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

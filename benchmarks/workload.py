@@ -82,11 +82,12 @@ def write_categorical_log(path, millions):
     return write_csv(path, (million() for _ in range(millions)))
 
 
-def write_spec(path, log, features, ads=None):
+def write_spec(path, log, features, ads=None, **columns):
     data = {"log": str(log), "label": "click", "ad_id": "ad_id", "user_id": "user_id"} | (
         {"ads": str(ads)} if ads else {}
     )
-    lines = ["[data]", *(f"{key} = {json.dumps(value)}" for key, value in data.items()), "[features]"]
+    lines = ["[data]", *(f"{key} = {json.dumps(value)}" for key, value in (data | columns).items() if value)]
+    lines.append("[features]")
     lines += [f'{name} = {{ side = "{side}", type = "{kind}" }}' for name, (side, kind) in features.items()]
     path.write_text("\n".join(lines))
     return path

@@ -1,4 +1,5 @@
 import os
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 from sightrank.settings import Settings
 from sightrank.storage.workspace import Workspace
+from tests.support.clock import Clock
+from tests.support.loop import Loop
 from tests.support.processes import RedisServer, Server
 from tests.support.shop import Shop
 from tests.support.stores import S3, Postgres, Site
@@ -35,6 +38,21 @@ def pytest_runtest_makereport():
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(Settings(workspace=tmp_path / "workspace"))
+
+
+@pytest.fixture
+def clock(tmp_path, monkeypatch):
+    """Moves the time of this process, and of those that it starts."""
+    clock = Clock(tmp_path)
+    monkeypatch.setattr(time, "time", clock.now)
+    for name, value in clock.variables.items():
+        monkeypatch.setenv(name, value)
+    return clock
+
+
+@pytest.fixture
+def loop(shop, clock):
+    return Loop(shop, clock)
 
 
 @pytest.fixture(scope="session")

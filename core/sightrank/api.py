@@ -28,16 +28,21 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=Fa
     top_k: Annotated[int, Meta(ge=1)] | None = None
     floor_cpm: Price | None = None
     positions: Annotated[list[Position], Meta(min_length=1, max_length=MAX_POSITIONS)] | None = None
+    explore: Annotated[float, Meta(ge=0, le=3)] = 0.0
 
 
 class Result(Struct, omit_defaults=True, gc=False):
-    """`pctr` is for the average slot, and `pctr_at` for each of the request's `positions`."""
+    """`pctr` is for the average slot, and `pctr_at` for each of the request's `positions`.
+
+    `pctr_sd` is the standard deviation of `pctr`, for a request with `explore`.
+    """
 
     ad_id: str
     rank: int
     pctr: float
     ecpm: float
     pctr_at: list[float] | None = None
+    pctr_sd: float | None = None
 
 
 class ScoreResponse(Struct, omit_defaults=True, gc=False):

@@ -69,9 +69,11 @@ class Client:
         top_k: int | None = None,
         floor_cpm: float | None = None,
         positions: list[int] | None = None,
+        explore: float = 0.0,
     ) -> api.ScoreResponse:
-        """Ranks candidates by eCPM."""
-        body = _encode(api.ScoreRequest(list(candidates), user_id, features, top_k, floor_cpm, positions))
+        """Ranks candidates by eCPM or, with `explore`, by that many standard deviations above it."""
+        request = api.ScoreRequest(list(candidates), user_id, features, top_k, floor_cpm, positions, explore)
+        body = _encode(request)
         options: dict[str, Any] = {"content": body, "headers": _JSON, "timeout": self._score_timeout}
         response = self._attempt("POST", "/v1/score", options)
         if isinstance(response, httpx.NetworkError | httpx.RemoteProtocolError):

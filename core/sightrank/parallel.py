@@ -24,12 +24,10 @@ def batched(items: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
         yield batch
 
 
-def prefetch(
-    function: Callable[[T], R], items: Iterable[T], depth: int, threads: int = _MAX_THREADS
-) -> Iterator[R]:
-    """`map`, on threads that stay at most `depth` items ahead of the reader."""
+def prefetch(function: Callable[[T], R], items: Iterable[T], depth: int, threads: int = 0) -> Iterator[R]:
+    """`map`, on threads that stay at most `depth` items ahead of the reader. By default one a core."""
     waiting: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(min(usable_cores(), threads))
+    pool = ThreadPoolExecutor(threads or min(usable_cores(), _MAX_THREADS))
     try:
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -39,3 +37,8 @@ def prefetch(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def overlapped(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, for calls that mostly wait on the file store, and so need no core each."""
+    return prefetch(function, items, _MAX_THREADS, _MAX_THREADS)

@@ -35,6 +35,10 @@ class Settings(BaseSettings):
     record: bool = True
     record_max_bytes: PositiveInt = 5 << 30
     record_retention_days: PositiveFloat = 7
+    join: bool = True
+    click_window_seconds: PositiveFloat = 1_800
+    live_correction: bool = True
+    event_max_bytes: PositiveInt = 50 << 30
     event_retention_days: PositiveFloat = 30
     model_retention_days: NonNegativeFloat = 30
     creative_retention_days: NonNegativeFloat = 30

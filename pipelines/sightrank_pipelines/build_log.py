@@ -1,126 +1,148 @@
 """`events build`: writes the training log, as one Parquet file for each hour of requests."""
 
-import calendar
-import json
-import tempfile
+import shutil
 import time
 from collections import Counter
-from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
-import duckdb
-import pyarrow as pa
-import pyarrow.parquet as pq
+import msgspec
+from filelock import FileLock
 
+from sightrank.clock import DAY, HOUR
 from sightrank.progress import progress
 from sightrank.storage.encodings import content_hash
-from sightrank.storage.events import HOUR_DIGITS, HourSummary
 from sightrank.storage.files import replacing
-from sightrank.storage.outcomes import Outcome
+from sightrank.storage.impressions import ImpressionFile
 from sightrank.storage.workspace import Workspace
-from sightrank.tables import sql
-from sightrank.tables.sources import BUILT_MARK
-from sightrank_service.feedback.recordings import HOUR_FORMAT
-from sightrank_service.feedback.served_rows import ServedRows
+from sightrank_pipelines.built_hours import COUNTS, HourBuilder, is_hour
+from sightrank_service.feedback.impression_retention import count_as_dropped, erase_users
+from sightrank_service.feedback.impression_rows import fetched, write_files
+from sightrank_service.feedback.joiner import Joiner
+from sightrank_service.feedback.request_ids import hour_at
+from sightrank_service.joining import second_opinions
 
-_FORMAT = "1"
-_STATE = "sightrank_state"
-_COUNTS = ("rows", "clicks", "open", "late_clicks", "unrecorded", "deleted_users_rows")
-_RECORDS_SETTLE_SECONDS = 600
+_STATE, _LOCK = ".sightrank-build.json", ".sightrank-build.lock"
+_SAVE_SECONDS = 10
 
 
-def build_log(workspace: Workspace, out: Path, window_seconds: float) -> dict[str, int]:
-    """Brings a folder up to date, and returns its counts.
+class _Hour(msgspec.Struct):
+    """`files` are the joined files that it was built from, and `settled` is false while a window is open."""
 
-    A row that is already there stays, even once its events or its recorded request have expired,
-    unless its user is deleted. An hour that nothing has changed in is passed over.
-    """
-    builder = _Builder(workspace, out, window_seconds)
-    totals = Counter(dict.fromkeys(_COUNTS, 0))
-    hours = {path.stem: HourSummary(path.stem, 0, 0.0) for path in out.glob("*.parquet") if _start(path.stem)}
-    for summary in workspace.events.hours():
-        if _start(summary.hour):
-            hours[summary.hour] = summary
-        else:
-            totals["unrecorded"] += summary.impressions
+    counts: dict[str, int]
+    files: list[str] = []
+    settings: str = ""
+    settled: bool = True
+    erased_through: int = -1
+
+
+class _State(msgspec.Struct):
+    """What lets a build pass over the hours that have not changed. Without it a build is only slower."""
+
+    salt: str
+    hours: dict[str, _Hour] = {}
+    format: int = 1
+
+
+class BuiltLog(NamedTuple):
+    """`counts` cover the whole folder. The other two cover what this run built, and the last day."""
+
+    counts: dict[str, int]
+    impressions: int
+    lost: int
+
+
+def build_log(workspace: Workspace, out: Path, window_seconds: float) -> BuiltLog:
+    """Brings a folder up to date. A row that is there stays, unless its user is deleted."""
+    builder = HourBuilder(workspace, out, window_seconds)
+    Joiner(workspace, second_opinions(workspace)).drain()
+    write_files(workspace, however_few=True)
+    erase_users(workspace)
     out.mkdir(parents=True, exist_ok=True)
-    with progress("Joining events", sum(summary.impressions for summary in hours.values())) as advance:
-        for summary in sorted(hours.values()):
-            totals.update(builder.build(summary))
-            advance(summary.impressions)
-    return dict(totals)
+    with FileLock(out / _LOCK):
+        for leftover in out.glob(".partial-*"):
+            shutil.rmtree(leftover)
+        log = _Folder(workspace, out, builder)
+        news = log.update()
+    totals, recent = Counter(dict.fromkeys(COUNTS, 0)), Counter[str]()
+    for hour, built in log.state.hours.items():
+        totals.update(built.counts)
+        recent.update(built.counts if hour in news or hour > hour_at(time.time() - DAY + HOUR) else {})
+    lost = recent["unrecorded"] + recent["dropped"]
+    return BuiltLog(dict(totals), lost + recent["rows"] + recent["open"] + recent["deleted_users_rows"], lost)
 
 
-def _start(hour: str) -> int | None:
-    with suppress(ValueError):
-        if len(hour) == HOUR_DIGITS and hour.isdigit():
-            return calendar.timegm(time.strptime(hour, HOUR_FORMAT))
-    return None
+class _Folder:
+    def __init__(self, workspace: Workspace, out: Path, builder: HourBuilder) -> None:
+        self._workspace, self._out, self._builder = workspace, out, builder
+        self._settings, self._saved = content_hash(builder.settings), time.monotonic()
+        self.state = _State(content_hash(workspace.users.salt))
+        if (path := out / _STATE).exists():
+            stored = msgspec.json.decode(path.read_bytes(), type=_State)
+            self.state = stored if stored.salt == self.state.salt else self.state
 
+    def update(self) -> set[str]:
+        """Returns the hours that had new joined rows."""
+        hours, builder = self.state.hours, self._builder
+        joined = {
+            hour: list(its) for hour, its in groupby(self._workspace.impressions.files(), lambda f: f.hour)
+        }
+        there = {path.stem for path in self._out.glob("*.parquet") if is_hour(path.stem)}
+        for hour in [hour for hour, built in hours.items() if hour not in there and built.counts.get("rows")]:
+            del hours[hour]
+        hours |= {hour: _Hour(builder.counts_in(hour)) for hour in there - hours.keys()}
+        news = {hour for hour, its in joined.items() if not self._has(hour, its)}
+        stale = [
+            hour
+            for hour in joined
+            if hour in news or not hours[hour].settled or hours[hour].settings != self._settings
+        ]
+        with progress(
+            "Building the log", sum(f.impressions for hour in stale for f in joined[hour])
+        ) as advance:
+            for hour in stale:
+                self._build(hour, joined[hour])
+                advance(sum(file.impressions for file in joined[hour]))
+        for hour in there:
+            if hours[hour].erased_through < builder.erasures.last_change:
+                if removed := builder.erase_users(hour):
+                    removed += hours[hour].counts.get("deleted_users_rows", 0)
+                    hours[hour].counts |= builder.counts_in(hour) | {"deleted_users_rows": removed}
+                hours[hour].erased_through = builder.erasures.last_change
+        self._save()
+        taken = [
+            file.key for hour, its in joined.items() for file in its if hours[hour].settled and not file.built
+        ]
+        self._workspace.impressions.mark_built(taken)
+        return news
 
-class _Builder:
-    def __init__(self, workspace: Workspace, out: Path, window_seconds: float) -> None:
-        self._workspace = workspace
-        self._out = out
-        self._now = time.time()
-        self._rows = ServedRows(workspace, window_seconds, self._now)
-        self._names = {fact: sql.name(column) for fact, column in self._rows.columns.items()}
-        erased = workspace.users.erased()
-        self._erased = pa.table(
-            [pa.array(erased, pa.string()), pa.array(erased.values(), pa.float64())], ["user_hash", "until"]
+    def _has(self, hour: str, files: list[ImpressionFile]) -> bool:
+        return hour in self.state.hours and {file.key for file in files} <= set(self.state.hours[hour].files)
+
+    def _build(self, hour: str, files: list[ImpressionFile]) -> None:
+        before = self.state.hours.get(hour, _Hour({}))
+        with fetched(self._workspace, [file for file in files if not file.is_dropped]) as paths:
+            is_whole = set(before.files) <= paths.keys()
+            counts = self._builder.build(hour, list(paths.values()), is_whole)
+        gone = [
+            file
+            for file in files
+            if file.key not in paths and not file.built and file.key not in before.files
+        ]
+        count_as_dropped(self._workspace, gone)
+        counts["dropped"] = before.counts.get("dropped", 0) + sum(file.impressions for file in gone)
+        if not is_whole:  # the files that went may have held rows whose window was still open
+            counts["dropped"] += max(sum(before.counts.get(n, 0) - counts[n] for n in ("rows", "open")), 0)
+        keys, erased_through = (
+            sorted({*before.files, *(file.key for file in files)}),
+            self._builder.erasures.last_change,
         )
-        self._settings = content_hash(repr((window_seconds, sorted(erased.items()), self._rows.schema.names)))
+        self.state.hours[hour] = _Hour(counts, keys, self._settings, not counts["open"], erased_through)
+        if time.monotonic() > self._saved + _SAVE_SECONDS:
+            self._save()
 
-    def build(self, summary: HourSummary) -> dict[str, int]:
-        path = self._out / f"{summary.hour}.parquet"
-        fingerprint = [self._settings, summary.impressions, summary.last_received]
-        before = json.loads(pq.read_metadata(path).metadata[_STATE.encode()]) if path.exists() else {}
-        if before.get("fingerprint") == fingerprint:
-            return dict(before["counts"])
-        counts = Counter[str]()
-        with (
-            tempfile.TemporaryDirectory(prefix=".partial-", dir=self._out) as folder,
-            sql.connect() as connection,
-        ):
-            with pq.ParquetWriter(fresh := Path(folder, "fresh"), self._rows.schema) as writer:
-                for impressions in self._workspace.events.of_hour(summary.hour):
-                    writer.write_batch(self._rows.join(impressions, counts))
-            self._merge(connection, fresh, path if before else None)
-            outcomes = self._outcomes(connection)
-            [(merged,)] = connection.execute("SELECT count(*) FROM merged").fetchall()
-            counts["rows"] = sum(outcome.impressions for outcome in outcomes)
-            counts["clicks"] = sum(outcome.clicks for outcome in outcomes)
-            counts["deleted_users_rows"] = merged - counts["rows"]
-            if outcomes or before:
-                self._workspace.outcomes.put(_start(summary.hour) or 0, outcomes)
-                awaited = counts["unrecorded"] and self._now - summary.last_received < _RECORDS_SETTLE_SECONDS
-                state = {"fingerprint": None if counts["open"] or awaited else fingerprint, "counts": counts}
-                self._write(connection, path, json.dumps(state))
-        return counts
-
-    def _merge(self, connection: duckdb.DuckDBPyConnection, fresh: Path, old: Path | None) -> None:
-        """Makes the view `merged`, and `kept`, which lacks the deleted users."""
-        names, rows = self._names, f"FROM read_parquet({sql.file(fresh)})"
-        if old:
-            key = f"{names['request_id']}, {names['ad_id']}"
-            rows += f" UNION ALL BY NAME FROM read_parquet({sql.file(old)}) ANTI JOIN ({rows}) USING ({key})"
-        connection.register("erased", self._erased)
-        connection.execute(f"CREATE VIEW merged AS {rows}")
-        user, moment = names["user_id"], names["time"]
-        barred = f"sha256(merged.{user}) = erased.user_hash AND merged.{moment} <= erased.until"
-        connection.execute(f"CREATE VIEW kept AS SELECT merged.* FROM merged ANTI JOIN erased ON {barred}")
-
-    def _outcomes(self, connection: duckdb.DuckDBPyConnection) -> list[Outcome]:
-        names = self._names
-        predicted = f"coalesce({names['served_pctr_at_position']}, {names['served_pctr']})"
-        sums = f"sum({names['label']}), sum({predicted}), sum({names['charge']})"
-        groups = f"{names['model']}, {names['new_ad']}"
-        query = f"SELECT {groups}, count(*), {sums} FROM kept GROUP BY ALL"
-        return [Outcome(*row) for row in connection.execute(query).fetchall()]
-
-    def _write(self, connection: duckdb.DuckDBPyConnection, path: Path, state: str) -> None:
-        order = ", ".join(self._names[fact] for fact in ("time", "request_id", "ad_id"))
-        metadata = f"{{{BUILT_MARK}: '{_FORMAT}', {_STATE}: {sql.literal(state)}}}"
-        with replacing(path) as scratch:
-            options = f"FORMAT parquet, COMPRESSION zstd, KV_METADATA {metadata}"
-            connection.execute(f"COPY (FROM kept ORDER BY {order}) TO {sql.literal(scratch)} ({options})")
+    def _save(self) -> None:
+        with replacing(self._out / _STATE) as scratch:
+            scratch.write_bytes(msgspec.json.encode(self.state))
+        self._saved = time.monotonic()

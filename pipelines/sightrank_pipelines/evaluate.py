@@ -14,7 +14,7 @@ from sightrank.progress import note
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.labels import read_labels
 from sightrank.tables.logs import open_log, sampling_rate
-from sightrank_pipelines.predict import Predictor
+from sightrank_service.scoring.predictor import Predictor
 
 
 def evaluate(

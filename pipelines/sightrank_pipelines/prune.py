@@ -12,6 +12,8 @@ from sightrank.registry.model_card import model_cards
 from sightrank.registry.promotion import read_file_ads
 from sightrank.storage import schema
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.impression_retention import enforce_limits, erase_users, remove_leftovers
+from sightrank_service.feedback.impression_rows import write_files
 from sightrank_service.feedback.recording_budget import RecordingBudget
 
 _ABANDONED_DAYS = 7
@@ -19,18 +21,19 @@ _ABANDONED_DAYS = 7
 
 def prune(workspace: Workspace) -> dict[str, int]:
     settings, now = workspace.settings, time.time()
-    removed = {"recorded_bytes": RecordingBudget(workspace).enforce()}
-    events, past, changes = schema.events, schema.past_ads, schema.changes
+    # Files go first: on a full disk that makes the room which the other steps need.
+    removed = {"events": enforce_limits(workspace), "recorded_bytes": RecordingBudget(workspace).enforce()}
+    write_files(workspace, however_few=True)
+    removed["events"] += enforce_limits(workspace)
+    erase_users(workspace)
+    remove_leftovers(workspace)
+    past, changes, delete = schema.past_ads, schema.changes, workspace.database.delete_in_steps
+    # A replaced version matters for as long as a request that saw it may be on record.
+    removed["ad_versions"] = delete(
+        past.c.ad_id, past.c.replaced < now - settings.record_retention_days * DAY
+    )
     newest = sa.select(schema.state.c.change).scalar_subquery()
-    expired = {
-        "events": events.delete().where(events.c.received < now - settings.event_retention_days * DAY),
-        # A replaced version matters for as long as a request that saw it may be on record.
-        "ad_versions": past.delete().where(past.c.replaced < now - settings.record_retention_days * DAY),
-        "changes": changes.delete().where(changes.c.time < now - DAY, changes.c.change < newest),
-    }
-    for name, statement in expired.items():
-        with workspace.database.connect() as connection:
-            removed[name] = connection.execute(statement).rowcount
+    removed["changes"] = delete(changes.c.change, (changes.c.time < now - DAY) & (changes.c.change < newest))
     removed["bundles"] = _prune_bundles(workspace, now - settings.model_retention_days * DAY)
     removed["creatives"] = _prune_creatives(workspace, now - settings.creative_retention_days * DAY)
     for folder in workspace.folder.glob("cache/.partial-*"):
@@ -76,7 +79,6 @@ def _prune_creatives(workspace: Workspace, oldest: float) -> int:
         with workspace.database.change("ads") as (connection, _):
             for column in (schema.ads.c.image_sha256, schema.past_ads.c.image_sha256):
                 used.update(connection.scalars(sa.select(column).where(column.in_(keys))))
-            for sha256 in keys.keys() - used:
-                workspace.files.delete(keys[sha256])
-                removed += 1
+            workspace.files.delete(*(unused := [key for sha256, key in keys.items() if sha256 not in used]))
+            removed += len(unused)
     return removed

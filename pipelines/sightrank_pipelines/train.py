@@ -1,16 +1,17 @@
 """`train`: from a spec to a live model. It trains, exports, reports, publishes and promotes."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from sightrank.errors import Conflict, Invalid
 from sightrank.evaluation import Metrics, measure_groups
 from sightrank.features.ads import adopt_creatives
 from sightrank.registry.backfill import backfill
 from sightrank.registry.model_card import (
+    AD_CLICKS,
     FILE_ADS,
     REPORT,
     Details,
@@ -22,10 +23,10 @@ from sightrank.registry.model_card import (
 from sightrank.registry.promotion import promote, write_file_ads
 from sightrank.spec import Spec
 from sightrank.storage.bundles import Bundle
-from sightrank.storage.encodings import content_hash
 from sightrank.storage.workspace import Workspace
 from sightrank_export.ctr import export_model
 from sightrank_pipelines.training_data import TrainingData, load_training_data
+from sightrank_training.ctr.ad_priors import ad_clicks, new_ad_strength
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.checkpoint import load_learner, save_learner, stored_spec
 from sightrank_training.ctr.click_history import ClickHistory
@@ -50,7 +51,8 @@ class TrainingResult(NamedTuple):
 def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> TrainingResult | None:
     """Under torchrun every process calls this, and only the first gets a result."""
     live = _live_to_continue(workspace, spec) if warm_start else None
-    with process_group(), load_training_data(workspace, spec, is_first=live is None) as data:
+    with process_group(), load_training_data(workspace, spec, live) as data:
+        spec = data.dataset.spec
         if live is None and not 0 < data.rows.summary.clicks < data.rows.summary.shown:
             raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
         trainer, rows, gate = data.trainer(spec), data.rows, None
@@ -102,16 +104,18 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
         trainer, encoders=msgspec.structs.replace(trainer.encoders, sentence_components=components)
     )
     parent, ads = load_learner(workspace, live), trainer.ads
+    if dataset.spec.data.time and live.details.training.until is None:
+        parent.layout.last_seen[:] = live.created  # it had only row numbers, by which all would seem stale
     adopt_creatives(parent.layout.vocabularies[live.schema.data.ad_id], dataset.ads)
     if live.encoders != trainer.encoders:
         from_first(lambda: backfill(workspace, live.schema, live.encoders, dataset.ads))
         ads = dataset.encoded_ads(live.encoders, workspace.encodings)
     refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
     gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused)
-    erased, trained_until = workspace.users.erased(), live.details.training.until or 0
+    erasures = workspace.users.erasures()
 
     def forget(user_id: str) -> bool:
-        return bool(erased) and erased.get(content_hash(user_id), -math.inf) > trained_until
+        return bool(erasures.times) and erasures.until(user_id) > live.trained_until
 
     rate = gate.live_rate()
     parent.click_history = parent.click_history or ClickHistory.assumed(live.details.training, rate)
@@ -121,7 +125,12 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
 def _publish(
     data: TrainingData, trainer: Trainer, trial: Trial, learner: Learner, rows: Selection, origin: Provenance
 ) -> Bundle:
-    with data.workspace.scratch() as folder:
+    workspace, ad_id, inherited = data.workspace, trainer.spec.data.ad_id, None
+    if origin.parent and trainer.parent:
+        priors = model_card(workspace, origin.parent).ad_priors(workspace.bundles.open(origin.parent))
+        inherited = trainer.parent.layout.vocabularies[ad_id], priors
+    with workspace.scratch() as folder:
+        np.save(folder / AD_CLICKS, ad_clicks(rows, learner.layout.vocabularies[ad_id], inherited))
         details = Details(
             spec=trainer.spec.model_dump(exclude_none=True),
             signatures=export_model(learner, rows, trainer.ads, folder),
@@ -131,13 +140,15 @@ def _publish(
             parts=learner.model.parts,
             calibration=learner.calibration._asdict(),
             position_effects=learner.position_effects(),
+            # A warm start holds no ads out, so it has little to go by.
+            new_ad_strength=inherited[1].new_ad_strength if inherited else new_ad_strength(trial.validation),
             metrics=measure_groups(trial.validation),
             training=origin,
         )
         save_learner(learner, folder)
         write_file_ads(folder / FILE_ADS, data.file_ads)
-        write_report(folder / REPORT, data.workspace, details, trial)
-        return data.workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
+        write_report(folder / REPORT, workspace, details, trial)
+        return workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
 
 
 def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
 from sightrank.registry.backfill import backfill
+from sightrank.registry.model_card import ModelCard
 from sightrank.registry.promotion import merged_catalogue
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
+from sightrank.tables.built_logs import built_metadata, column_for, ends_before
+from sightrank.tables.formats import find_files
 from sightrank.tables.logs import open_log
 from sightrank_pipelines.ads_file import read_ads
 from sightrank_training.ctr.data.dataset import Dataset
@@ -69,16 +73,20 @@ class TrainingData:
 
 
 @contextmanager
-def load_training_data(workspace: Workspace, spec: Spec, is_first: bool = True) -> Iterator[TrainingData]:
+def load_training_data(
+    workspace: Workspace, spec: Spec, live: ModelCard | None = None
+) -> Iterator[TrainingData]:
+    """`live` is the model that a warm start continues. The dataset's own spec is the one to train by."""
+    spec, paths = _unseen_files(spec, live)
     data = spec.data
     ad_features = [] if data.ads else spec.names("ad")
-    log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features)
-    for column in filter(None, (data.impressions, data.weight) if is_first and not log.is_built else ()):
+    log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features, paths=paths)
+    for column in filter(None, (data.impressions, data.weight) if not live and not log.is_built else ()):
         if not log.has(column):
             raise Invalid(f"{data.log} has no column {column!r}; its columns are {log.columns[:30]}")
     with workspace.scratch() as folder:
-        dataset = Dataset(spec, log, folder, workspace.users.erased())
-        if dataset.rows < MIN_ROWS:
+        dataset = Dataset(spec, log, folder, workspace.users.erasures())
+        if dataset.rows < MIN_ROWS and not live:
             raise Invalid(f"{data.log} has {dataset.rows} rows; training needs at least {MIN_ROWS}")
         file_ads, columns = from_first(lambda: read_ads(workspace, spec, log))
         if data.ads is None:
@@ -86,3 +94,17 @@ def load_training_data(workspace: Workspace, spec: Spec, is_first: bool = True) 
         catalogue = from_first(lambda: merged_catalogue(workspace, file_ads))
         dataset.resolve(catalogue)
         yield TrainingData(workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue)
+
+
+def _unseen_files(spec: Spec, live: ModelCard | None) -> tuple[Spec, list[Path]]:
+    """Passes over the built files that the live model has seen. They have times, whatever the spec says."""
+    built = {path: built_metadata(path) for path in find_files(spec.data.log)}
+    if not spec.data.time and all(built.values()):
+        timed = spec.data.model_copy(update={"time": column_for("time", spec.features)})
+        spec = spec.model_copy(update={"data": timed})
+    if not (spec.data.time and live and (until := live.details.training.until)):
+        return spec, list(built)
+    unseen = [
+        path for path, found in built.items() if not (found and ends_before(found, spec.data.time, until))
+    ]
+    return spec, unseen or list(built)[-1:]

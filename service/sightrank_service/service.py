@@ -12,6 +12,7 @@ from sightrank import api
 from sightrank.storage.workspace import Workspace
 from sightrank_service.ads.uploads import Uploads
 from sightrank_service.feedback.events import store_events
+from sightrank_service.feedback.live_figures import LiveFigures
 from sightrank_service.runtime.change_feed import ChangeFeed
 from sightrank_service.runtime.metrics import Reading, ServiceMetrics
 from sightrank_service.runtime.thread_pool import ThreadPool
@@ -38,6 +39,7 @@ class Service:
         self._stop = Event()
         self._recorder = Thread(target=self.engine.recorder.run, args=[self._stop], daemon=True)
         self._add_gauges()
+        LiveFigures(workspace, self.feed).add_gauges(self.metrics)
 
         if self.takes_uploads and self.settings.device == "cuda":
             self.uploads.encoders.update(self.feed.config)  # raises, where `_load` would only log
@@ -79,11 +81,12 @@ class Service:
     async def add_events(self, events: Sequence[api.Event]) -> None:
         histories = self.feed.config.declarations.histories if self.engine.profiles.in_use else {}
 
-        def store() -> None:
-            if store_events(self.workspace, self.engine.recorder, events, histories):
+        def store() -> int:
+            if (intake := store_events(self.workspace, events, histories)).changed_profiles:
                 self.feed.sync()
+            return intake.times_replaced
 
-        await self.in_stores(store)
+        self.metrics.times_replaced.inc(await self.in_stores(store))
         for kind in ("click", "impression"):
             self.metrics.events(kind).inc(sum(event.type == kind for event in events))
 
@@ -133,9 +136,6 @@ class Service:
         def devices() -> Reading:
             return {(encoders.device,): 1} if encoders.device else {}
 
-        def outcomes(field: str) -> Reading:
-            return {(o.model, "new" if o.new_ad else "old"): getattr(o, field) for o in feed.config.outcomes}
-
         gauge("ready_workers", "Workers that are ready", lambda: self.ready, summed=True)
         gauge("model_workers", "Workers serving each model", models, "model", "role", summed=True)
         gauge("model_age_seconds", "Time since a serving model was trained", ages, "model")
@@ -146,10 +146,3 @@ class Service:
         gauge("redis_down", "1 if Redis is set and failing", lambda: self.workspace.cache.failing)
         gauge("encoder_queue", "Pictures and texts waiting for an encoder", encoders.waiting, summed=True)
         gauge("encoder_workers", "Workers whose encoders run on each device", devices, "device", summed=True)
-        for name, field, what in (
-            ("impressions", "impressions", "Impressions"),
-            ("observed_clicks", "clicks", "Clicks"),
-            ("predicted_clicks", "predicted", "The sum of served pCTRs"),
-        ):
-            text = f"{what} in the latest 24 hours that `events build` has joined"
-            gauge(f"live_{name}", text, partial(outcomes, field), "model", "ads")

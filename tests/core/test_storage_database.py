@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +18,6 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.database import Database
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.encodings import Encoding, content_hash
-from sightrank.storage.events import Impression
 from sightrank.storage.outcomes import Outcome
 from sightrank.storage.workspace import Workspace
 from tests.support.processes import free_port
@@ -110,7 +110,10 @@ def test_an_ad_keeps_its_owner_and_its_versions(stores):
     with pytest.raises(Forbidden):
         upload(stores, Ad("a"), advertiser="rival")
     assert stores.ads.refresh([Ad("a", {"price": 3})]) == 0
-    assert [ad.features for ad in stores.ads.versions(["a"])["a"]] == [{}, {"price": 2}, {"price": 1}]
+    _, second, last = versions = stores.ads.versions(["a"], 0, 99)["a"]
+    assert [version.features for version in versions] == ['{"price":1}', '{"price":2}', "{}"]
+    assert stores.ads.versions(["a"], second.change, second.change)["a"] == [second, last]
+    assert stores.ads.versions(["a", "b"], last.change, 99) == {"a": [last]}
 
 
 def test_the_first_encoding_of_a_picture_stays(stores):
@@ -143,33 +146,34 @@ def test_a_rollback_returns_through_earlier_models(stores):
     assert switch("b", rolling_back="c") == Deployment("b", "a")
 
 
-def test_events_merge_in_any_order_and_a_click_enters_a_history_once(stores):
-    request = "2030010112-0"
+def test_a_deleted_user_is_kept_out_until_they_return(stores):
     stores.users.put("u", {"seen": ["x"]})
-    click, shown = (
-        Impression(request, "a", None, 9.0, None, None, 0.5),
-        Impression(request, "a", 5.0, None, 2, None, None),
-    )
-    for _ in range(2):
-        stores.events.add(
-            [click, click], {(request, "a"): "u"}, lambda profile, ad: profile["seen"].append(ad)
-        )
-        stores.events.add([shown, shown._replace(shown=4.0)], {}, None)
-    assert list(stores.events.of_hour("2030010112")) == [[Impression(request, "a", 4.0, 9.0, 2, None, 0.5)]]
-    assert [hour[:2] for hour in stores.events.hours()] == [("2030010112", 1)]
-    assert stores.users.get("u") == {"seen": ["x", "a"]}
     stores.users.erase("u")
-    assert (stores.users.get("u"), stores.users.erased()) == (None, {content_hash("u"): math.inf})
+    erasures = stores.users.erasures()
+    assert (stores.users.get("u"), erasures.until("u"), erasures.until("v")) == (None, math.inf, -math.inf)
+    assert content_hash("u") not in erasures.times
+    stores.users.put("u", {})
+    assert stores.users.erasures().until("u") == pytest.approx(time.time(), abs=60)
+
+
+def test_rows_are_deleted_in_steps(stores, monkeypatch):
+    monkeypatch.setattr(database, "_DELETE_STEP", 3)
+    for number in range(10):
+        upload(stores, Ad("a", {"price": number}), Ad(f"b{number}"))
+    change = schema.changes.c.change
+    assert stores.database.delete_in_steps(change, change % 5 > 0) == 8
+    assert sorted(stores.database.column(schema.changes.select())) == [0, 5, 10]
 
 
 def test_outcomes_add_up_over_the_latest_hours(stores):
     for hour in range(3):
-        stores.outcomes.put(3600 * hour, [Outcome("m", True, 10, hour, 0.5, 2.0)])
+        with stores.database.connect() as connection:
+            stores.outcomes.add(connection, [(3600 * hour, Outcome("m", True, 10, hour, 0.5, 2.0))])
     assert stores.outcomes.totals(latest_hours=2) == [Outcome("m", True, 20, 3, 1.0, 4.0)]
 
 
 def test_a_stuck_writer_loses_the_lock(postgres, monkeypatch):
-    monkeypatch.setattr(database, "_STUCK_SECONDS", 1)
+    monkeypatch.setattr(database, "STUCK_SECONDS", 1)
     opened = Database(postgres.create(), lambda: None)
     with pytest.raises(Unavailable), opened.change(), opened.change() as (_, second):
         pass

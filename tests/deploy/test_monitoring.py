@@ -2,6 +2,7 @@ import json
 import math
 import re
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -58,7 +59,11 @@ def prometheus(folder, server):
 def test_every_query_finds_its_data_in_a_loaded_service(standalone, tmp_path):
     shop, workspace, pictures, turns = standalone.shop, standalone.workspace, shapes(5), count()
     workspace.users.put("u1", {"age": 30})
-    workspace.outcomes.put(0, [Outcome(shop.live, new, 5_000, 400, 250 if new else 410, 0) for new in (1, 0)])
+    with workspace.database.connect() as connection:
+        outcomes = [
+            Outcome(shop.live, new, 5_000, 4_000, 2_500 if new else 4_100, 0) for new in (True, False)
+        ]
+        workspace.outcomes.add(connection, [(int(time.time()), outcome) for outcome in outcomes])
     (shop.folder / "bundles" / shop.other / "rows.onnx").unlink()
     workspace.deployments.stage(shop.other)
     workspace.deployments.switch(shop.other, 0.1)

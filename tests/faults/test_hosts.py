@@ -58,7 +58,8 @@ def test_ads_keys_users_events_and_pruning_work_across_two_servers(site, tmp_pat
         for kind in ("click", "impression")
     ]
     accepted(lambda: scorer.http.post("/v1/events", json={"events": events}))
-    assert uploader.http.get("/v1/users/stays").json()["features"] == {"age": 33, "clicked_ads": ["new"]}
+    profile = {"age": 33, "clicked_ads": ["new"]}
+    eventually(lambda: uploader.http.get("/v1/users/stays").json().get("features") == profile, 30)
     accepted(lambda: uploader.http.delete("/v1/users/leaves"))
     put(uploader, "new", second)
     accepted(lambda: acme.delete("/v1/ads/twin"))
@@ -68,7 +69,12 @@ def test_ads_keys_users_events_and_pruning_work_across_two_servers(site, tmp_pat
     served = answers["stays"]["results"][0]["pctr"]
     assert (row["user_id"], row["click"], row["served_pctr"]) == ("stays", 1, same(served))
     assert shown["image_sha256"] in row.values()
-    eventually(lambda: scorer.metric("live_predicted_clicks", ads="new") == same(served))
+    eventually(
+        lambda: (
+            scorer.metric("live_predicted_clicks", ads="new")
+            == same(sum(a["results"][0]["pctr"] for a in answers.values()))
+        )
+    )
 
     time.sleep(1)  # S3 gives times in whole seconds
     at_once = {f"{kind}_retention_days": 1e-9 for kind in ("record", "event", "model", "creative")}

@@ -1,7 +1,6 @@
 """Several simulated days through the real service, with new ads each day and drifting tastes."""
 
 import json
-import time
 from contextlib import contextmanager
 from threading import Event, Thread
 
@@ -18,14 +17,13 @@ from tests.support.processes import eventually, run, run_json
 from tests.support.shop import read_rows, shop_world, write_rows
 
 DAY = 86_400
-FIRST_DAY = (time.time() // DAY - 10) * DAY
 SLOTS = 8
 
 
 class Market:
-    def __init__(self, shop, server, folder):
+    def __init__(self, shop, server, folder, clock):
         self.shop, self.server, self.folder = shop, server, folder
-        self.world, self.day = shop_world(), 0
+        self.world, self.clock = shop_world(), clock
         self.log = folder / "log"
 
     def play(self, requests=500, clicks=True):
@@ -36,7 +34,7 @@ class Market:
             assert self.server.upload(
                 ad.ad_id, ad.picture(), {"topic": ad.topic, "slogan": ad.topic}
             ).is_success
-        events = []
+        events, self.morning = [], self.clock.now()
         for number in range(requests):
             user, device = random.integers(len(world.users)), random.integers(2)
             ads = random.choice(len(world.ads), SLOTS, replace=False)
@@ -50,14 +48,15 @@ class Market:
             )
             shown = {
                 "request_id": answer["request_id"],
-                "time": FIRST_DAY + DAY * (self.day + number / requests),
+                "time": self.morning + DAY * number / requests,
             }
             for position, (ad, click) in enumerate(zip(ads, clicked, strict=True)):
                 events.append(shown | {"type": "impression", "ad_id": f"ad{ad}", "position": position})
                 if click and clicks:
                     events.append(shown | {"type": "click", "ad_id": f"ad{ad}", "charge": 0.5})
+        self.clock.advance(DAY)
         assert self.server.http.post("/v1/events", json={"events": events}).is_success
-        self.day += 1
+        self.clock.advance(1_800)
         build_log(self.shop.workspace(), self.log, 1_800)
 
     def retrain(self, promote=True):
@@ -92,10 +91,10 @@ def steady_traffic(server, key):
 
 
 def test_the_loop_learns_refuses_a_broken_day_and_changes_models_without_a_failed_request(
-    shop, serve, tmp_path
+    shop, clock, serve, tmp_path
 ):
     server = serve(shop)
-    market = Market(shop, server, tmp_path)
+    market = Market(shop, server, tmp_path, clock)
     with steady_traffic(server, shop.key):
         market.play()
         first = market.retrain()
@@ -146,11 +145,11 @@ def test_the_loop_learns_refuses_a_broken_day_and_changes_models_without_a_faile
         served = [row for row in rows[model] if row["model"] == model]
         assert len(served) > 500
         assert [float(row["pctr"]) for row in served] == pytest.approx(
-            [float(row["served_pctr"]) for row in served], abs=1e-5
+            [float(row["model_pctr"]) for row in served], abs=1e-5
         )
 
     last_day = write_rows(
-        tmp_path / "last.csv", [row for row in rows[shop.live] if float(row["time"]) >= FIRST_DAY + 3 * DAY]
+        tmp_path / "last.csv", [row for row in rows[shop.live] if float(row["time"]) >= market.morning]
     )
     frozen, retrained = (
         evaluate(shop.workspace(), str(last_day), model, None)["all"] for model in (shop.live, second.model)

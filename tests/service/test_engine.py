@@ -43,7 +43,9 @@ def test_the_engine_gives_the_answers_of_http_and_raises_for_a_bad_request_alone
     assert [(r.ad_id, r.pctr) for r in first.results] == [(r["ad_id"], same(r["pctr"])) for r in expected]
     assert (type(refusal), refusal.field) == (Invalid, "features.age")
     assert (first.unknown_ads, last.results[0].pctr) == (["nobody"], same(server.pctr("ad3")))
-    assert RecordingReader(shop.workspace().files).find(last.request_id).ad_ids == ["ad3"]
+    assert [found.ad_ids for _, found in RecordingReader(shop.workspace().files).find([last.request_id])] == [
+        ["ad3"]
+    ]
 
 
 def test_an_upload_that_a_promotion_overtakes_is_encoded_for_the_new_model_too(shop, monkeypatch):

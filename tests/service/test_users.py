@@ -40,10 +40,11 @@ def test_each_click_joins_the_users_history_once(server):
     server.http.put("/v1/users/u1", json={"features": {"clicked_ads": "ad1|ad2|ad3|ad4"}})
     server.pctr("ad9")
     click(server, "ad5", user_id="u1")
+    assert server.http.get("/v1/users/u1").json()["features"]["clicked_ads"][-1] == "ad5"
     click(server, "ad6")
     history = ["ad2", "ad3", "ad4", "ad5", "ad6"]
-    assert server.http.get("/v1/users/u1").json()["features"] == {"clicked_ads": history}
-    assert server.pctr("ad9") == server.pctr("ad9", features={"clicked_ads": history})
+    eventually(lambda: server.http.get("/v1/users/u1").json()["features"] == {"clicked_ads": history})
+    eventually(lambda: server.pctr("ad9") == server.pctr("ad9", features={"clicked_ads": history}))
 
 
 def test_a_stored_value_of_another_models_type_counts_as_missing(shop, serve):
@@ -68,3 +69,14 @@ def test_a_canary_takes_its_share_of_users_and_keeps_them(shop, serve):
     time.sleep(0.3)
     assert [server.score(["ad2"], f"user{number}")["model"] for number in range(400)] == first
     assert first.count(shop.other) == pytest.approx(100, abs=40)
+
+
+def test_two_canaries_get_independent_users(loop):
+    router, users = loop.service.engine.router, [f"user{number:05}" for number in range(4_000)]
+    arms = []
+    for canary, live in ((loop.shop.other, loop.shop.live), (loop.shop.live, loop.shop.other)):
+        promote(loop.workspace, live)
+        promote(loop.workspace, canary, share=0.5)
+        loop.step()
+        arms.append({user for user in users if router.choose(user).model.id == canary})
+    assert len(arms[0] & arms[1]) == pytest.approx(1_000, abs=150)

@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from sightrank.clock import DAY, HOUR
-from sightrank.errors import Invalid
+from sightrank.errors import Conflict, Invalid
 from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
 from sightrank_cli.output import show, table
 
 app = typer.Typer(name="events", help="Turn impressions and clicks into a training log.")
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": HOUR, "d": DAY}
+_FEW_LOST = 10
 
 
 @app.command()
@@ -22,10 +23,14 @@ def build(
         Path, typer.Option(metavar="DIR", help="The folder of Parquet files to bring up to date.")
     ],
     window: Annotated[str, typer.Option(help="How long after an impression a click counts.")] = "30m",
+    max_lost: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="Exit 1 if over this share of the latest impressions was lost."),
+    ] = 0.01,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Join events to the requests that were served. It is safe to run again.
+    """Write the joined impressions as a training log. It is safe to run again.
 
     Example: sightrank events build --out logs && sightrank train spec.toml --warm-start --set data.log=logs
     """
@@ -33,8 +38,16 @@ def build(
         raise Invalid(f"--window {window}: expected a duration such as 90s, 30m, 2h or 1d")
     from sightrank_pipelines.build_log import build_log
 
-    counts = build_log(open_workspace(workspace), out, float(duration[1]) * _SECONDS[duration[2]])
+    counts, impressions, lost = build_log(
+        open_workspace(workspace), out, float(duration[1]) * _SECONDS[duration[2]]
+    )
     show(as_json, counts, table([name.replace("_", " ") for name in counts], [list(counts.values())]))
+    if lost >= _FEW_LOST and lost > max_lost * impressions:
+        raise Conflict(
+            f"{lost:,} of the latest {impressions:,} impressions are missing from the log. For `unrecorded`, "
+            "check the events' IDs, or raise SIGHTRANK_RECORD_MAX_BYTES; for `dropped`, build more often, or "
+            "raise SIGHTRANK_EVENT_MAX_BYTES. The rest were built, and --max-lost 1 accepts the loss."
+        )
 
 
 def prune(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:

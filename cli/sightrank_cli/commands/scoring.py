@@ -64,7 +64,10 @@ def serve(
     Example: sightrank serve --port 8000 --workers 2
     """
     from sightrank_service.http.server import serve
+    from sightrank_service.runtime.joiner_process import start_joiner
 
     if role:
         os.environ["SIGHTRANK_ROLE"] = role
-    serve(open_workspace(workspace), host, port, workers)
+    if (opened := open_workspace(workspace)).settings.join:
+        start_joiner()
+    serve(opened, host, port, workers)

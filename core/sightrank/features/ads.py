@@ -13,6 +13,9 @@ from sightrank.features.vocabulary import Vocabulary, token
 from sightrank.storage.ads import Ad
 from sightrank.storage.encodings import Encoding, Encodings, content_hash
 
+PICTURE_DIGITS = 12
+"""This much of a picture's hash tells an ad's creatives apart."""
+
 
 class EncoderVersions(msgspec.Struct, frozen=True):
     """The encoder bundles that a model was trained with, and the sizes of what they give."""
@@ -36,7 +39,7 @@ def text_of(ad: Ad, name: str) -> str:
 
 def creative_token(ad: Ad) -> str:
     """What a model learns an ad under. It includes the picture, so a replaced creative starts as a new ad."""
-    return f"{ad.ad_id}\0{ad.image_sha256[:12]}" if ad.image_sha256 else ad.ad_id
+    return f"{ad.ad_id}\0{ad.image_sha256[:PICTURE_DIGITS]}" if ad.image_sha256 else ad.ad_id
 
 
 def known_token(ad: Ad, ids: Vocabulary) -> str:

@@ -15,6 +15,7 @@ from sightrank.features.schema import Schema
 from sightrank.features.types import TYPES
 from sightrank.features.vocabulary import Vocabulary, read_vocabularies
 from sightrank.graphs import Graph
+from sightrank.registry.ad_priors import DEFAULT_STRENGTH, AdPriors
 from sightrank.registry.signatures import Signature, SignedGraph
 from sightrank.storage.bundles import Bundle, Listing
 from sightrank.storage.workspace import Workspace
@@ -23,6 +24,7 @@ AD_GRAPH = "ad.onnx"
 ROWS_GRAPH = "rows.onnx"
 REQUEST_GRAPH = "request.onnx"
 EMBEDDINGS = "embeddings.npy"
+AD_CLICKS = "ad_clicks.npy"
 VOCABULARIES = "vocabularies.jsonl"
 FILE_ADS = "training/ads.jsonl"
 CHECKPOINT = "training/checkpoint.safetensors"
@@ -59,6 +61,8 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     calibration: dict[str, float]
     position_effects: dict[int, float] = {}
     """What each position seen in training adds to the average slot's logit."""
+    new_ad_strength: float = DEFAULT_STRENGTH
+    """How many clicks the model's guess at a new ad is worth."""
     metrics: dict[str, Any]
     training: Provenance
 
@@ -103,6 +107,24 @@ class ModelCard:
         seen = np.flatnonzero(biases)
         average = np.log(np.exp(biases[seen]).mean()) if len(seen) else 0
         return dict(zip(seen.tolist(), (biases[seen] - average).tolist(), strict=True))
+
+    def ad_priors(self, bundle: Bundle) -> AdPriors:
+        starts = self.details.unknown_rows
+        unknown = starts[self.schema.data.ad_id]
+        if bundle.manifest.format > 1:
+            return AdPriors(self.details.new_ad_strength, np.load(bundle.path(AD_CLICKS)), unknown)
+        # Format 1 kept only each ad's impressions, so they count at the log's own click rate.
+        with safe_open(bundle.path(CHECKPOINT), "numpy") as checkpoint:
+            end = min((row for row in starts.values() if row > unknown), default=None)
+            impressions = checkpoint.get_tensor("layout/counts")[unknown:end]
+        validation = self.details.metrics["all"]
+        rate = validation["clicks"] / max(validation["rows"], 1)
+        return AdPriors(self.details.new_ad_strength, rate * impressions, unknown)
+
+    @property
+    def trained_until(self) -> float:
+        """The model has not trained on any impression after this time."""
+        return min(self.details.training.until or 0.0, self.created)
 
     def vocabularies(
         self, bundle: Bundle, only: str | None = None, pause: Callable[[], None] = lambda: None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -26,6 +26,14 @@ class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     def same_content(self, other: "Ad") -> bool:
         return all(getattr(self, name) == getattr(other, name) for name in _CONTENT)
+
+
+class AdVersion(NamedTuple):
+    """An ad as it was from one change on. Its features are JSON."""
+
+    change: int
+    features: str
+    image_sha256: str | None
 
 
 _SELECT = sa.select(*(_table.c[name] for name in Ad.__struct_fields__))
@@ -78,14 +86,22 @@ class Ads:
     def count(self) -> int:
         return int(self._database.column(sa.select(sa.func.count()).select_from(_table))[0])
 
-    def versions(self, ad_ids: Iterable[str]) -> dict[str, list[Ad]]:
-        """Every kept version of each ad, newest first."""
-        past = schema.past_ads
-        query = sa.select(past.c.ad_id, past.c.features, past.c.image_sha256, past.c.deleted, past.c.change)
-        found = {ad_id: [ad] for ad_id, ad in self.find(ad_ids).items()}
+    def versions(self, ad_ids: Iterable[str], first: int, last: int) -> dict[str, list[AdVersion]]:
+        """Each ad's versions that were current at some change from `first` to `last`, oldest first."""
+        past, earlier = schema.past_ads, schema.past_ads.alias()
+        at_first = sa.select(sa.func.max(earlier.c.change)).where(
+            earlier.c.ad_id == _table.c.ad_id, earlier.c.change <= first
+        )
+        in_range = past.c.change.between(sa.func.coalesce(at_first.scalar_subquery(), 0), last)
+        replaced = sa.select(past.c.ad_id, *past.c[AdVersion._fields]).order_by(past.c.change)
+        replaced = replaced.join_from(_table, past, (past.c.ad_id == _table.c.ad_id) & in_range)
+        found: dict[str, list[AdVersion]] = {}
         with self._database.connect() as connection:
-            for ad in _ads(rows_in(connection, query.order_by(past.c.change.desc()), past.c.ad_id, found)):
-                found[ad.ad_id].append(ad)
+            current = sa.select(_table.c.ad_id, *_table.c[AdVersion._fields])
+            rows = rows_in(connection, current, _table.c.ad_id, ad_ids)
+            changed = (ad_id for ad_id, change, _, _ in rows if change > first)
+            for ad_id, *version in (*rows_in(connection, replaced, _table.c.ad_id, changed), *rows):
+                found.setdefault(ad_id, []).append(AdVersion(*version))
         return found
 
     def upload(

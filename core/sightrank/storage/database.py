@@ -20,8 +20,9 @@ from sightrank.storage.engine import STUCK_SECONDS, create_engine
 
 Topic = Literal["ads", "users", "setup"]
 
-REVISION = "1"
+REVISION = "2"
 _MIGRATION_LOCK = 0x51687472
+_DELETE_STEP, _DELETE_PAUSE_SECONDS = 5_000, 0.02
 _migrating = Lock()  # Alembic keeps its connection in a global
 
 abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
@@ -34,7 +35,7 @@ class Head(NamedTuple):
 
 
 def rows_in(
-    connection: sa.Connection, query: Any, column: sa.Column[Any], values: Iterable[str]
+    connection: sa.Connection, query: Any, column: sa.Column[Any], values: Iterable[str | int]
 ) -> list[Any]:
     """The query's rows whose column has one of the values, of which there may be any number."""
     return [
@@ -65,17 +66,21 @@ class Database:
             raise Unavailable(f"the database is unavailable: {cause}") from error
 
     @contextmanager
-    def change(self, topic: Topic = "setup") -> Iterator[tuple[sa.Connection, int]]:
-        """A transaction that holds the writers' lock, and its change number."""
-        counter = schema.state.c.change
+    def numbered(self, counter: sa.Column[int]) -> Iterator[tuple[sa.Connection, int]]:
+        """A transaction that locks a one-row table by advancing its counter, and the number that it took."""
         with self.connect() as connection:
             if self.engine.name == "postgresql":
                 # A host that vanishes while it holds the lock would otherwise stop every writer for hours.
                 connection.exec_driver_sql(
                     f"SET LOCAL idle_in_transaction_session_timeout = '{STUCK_SECONDS}s'"
                 )
-            advance = schema.state.update().values(change=counter + 1).returning(counter)
-            number = connection.execute(advance).scalar_one()
+            advance = counter.table.update().values({counter: counter + 1}).returning(counter)
+            yield connection, connection.execute(advance).scalar_one()
+
+    @contextmanager
+    def change(self, topic: Topic = "setup") -> Iterator[tuple[sa.Connection, int]]:
+        """A transaction that holds the writers' lock, and its change number."""
+        with self.numbered(schema.state.c.change) as (connection, number):
             row = {"change": number, "mark": secrets.token_hex(8), "topic": topic, "time": time.time()}
             connection.execute(schema.changes.insert(), row)
             yield connection, number
@@ -109,6 +114,16 @@ class Database:
             values = {name: insert.excluded[name] for name in rows[0] if name not in table.primary_key.c}
             merge = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
             connection.execute(merge, rows)
+
+    def delete_in_steps(self, key: sa.Column[Any], condition: sa.ColumnElement[bool]) -> int:
+        """Deletes some rows at a time, so that other writers get a turn and the journal stays small."""
+        deleted, rest = 0, condition
+        while keys := self.column(sa.select(key).where(rest).order_by(key).limit(_DELETE_STEP)):
+            with self.connect() as connection:
+                deleted += connection.execute(key.table.delete().where(rest, key <= keys[-1])).rowcount
+            rest = condition & (key > keys[-1])
+            time.sleep(_DELETE_PAUSE_SECONDS * (len(keys) == _DELETE_STEP))
+        return deleted
 
     def _migrate(self) -> None:
         with self.connect() as connection:

@@ -29,11 +29,14 @@ class Files(Protocol):
     def local(self, key: str) -> Path:
         """A path on this machine for a file that never changes."""
 
+    def fetch(self, key: str, scratch: Path) -> Path:
+        """A path on this machine for a file as it is now. Any copy is made under `scratch`."""
+
     def evict(self, prefix: str) -> None:
         """Drops whatever copies `local` made under a prefix."""
 
     def list(self, prefix: str) -> Iterator[StoredFile]: ...
-    def delete(self, key: str) -> None: ...
+    def delete(self, *keys: str) -> None: ...
     def delete_all(self, prefix: str) -> None: ...
     def free_bytes(self) -> float: ...
 
@@ -109,6 +112,9 @@ class Folder:
         with _reporting("read", key):
             return (self._root / key).resolve(strict=True)
 
+    def fetch(self, key: str, scratch: Path) -> Path:
+        return self.local(key)
+
     def evict(self, prefix: str) -> None:
         """A folder is read in place, so there are no copies."""
 
@@ -121,9 +127,10 @@ class Folder:
                     status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116
                     yield StoredFile(path[start:], status.st_size, status.st_mtime)
 
-    def delete(self, key: str) -> None:
-        with _reporting("delete", key):
-            (self._root / key).unlink(missing_ok=True)
+    def delete(self, *keys: str) -> None:
+        for key in keys:
+            with _reporting("delete", key):
+                (self._root / key).unlink(missing_ok=True)
 
     def delete_all(self, prefix: str) -> None:
         with _reporting("delete", prefix), suppress(FileNotFoundError):
@@ -164,11 +171,12 @@ class Bucket:
         return False
 
     def local(self, key: str) -> Path:
-        path = self._cache / key
-        if not path.exists():
-            with _reporting("read", key), replacing(path) as scratch, scratch.open("wb") as copy:
-                copy.writelines(self._store.get(key).stream())
-        return path
+        return path if (path := self._cache / key).exists() else self.fetch(key, self._cache)
+
+    def fetch(self, key: str, scratch: Path) -> Path:
+        with _reporting("read", key), replacing(scratch / key) as partial, partial.open("wb") as copy:
+            copy.writelines(self._store.get(key).stream())
+        return scratch / key
 
     def evict(self, prefix: str) -> None:
         shutil.rmtree(self._cache / prefix, ignore_errors=True)
@@ -178,13 +186,14 @@ class Bucket:
             for page in self._store.list(prefix):
                 yield from (StoredFile(f["path"], f["size"], f["last_modified"].timestamp()) for f in page)
 
-    def delete(self, key: str) -> None:
-        with _reporting("delete", key):
-            self._store.delete(key)
+    def delete(self, *keys: str) -> None:
+        """One call to S3 deletes a thousand files."""
+        if keys:
+            with _reporting("delete", keys[0]):
+                self._store.delete(keys)
 
     def delete_all(self, prefix: str) -> None:
-        with _reporting("delete", prefix):
-            self._store.delete([file.key for file in self.list(prefix)])
+        self.delete(*(file.key for file in self.list(prefix)))
         self.evict(prefix)
 
     def free_bytes(self) -> float:

@@ -25,14 +25,16 @@ class Outcomes:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def put(self, hour: int, outcomes: Sequence[Outcome]) -> None:
-        """`hour` is in epoch seconds."""
-        with self._database.change() as (connection, _):
-            connection.execute(_table.delete().where(_table.c.hour == hour))
-            self._database.replace(connection, _table, [each._asdict() | {"hour": hour} for each in outcomes])
+    def add(self, connection: sa.Connection, outcomes: Sequence[tuple[int, Outcome]]) -> None:
+        """Adds to the figures of hours, which are given in epoch seconds."""
+        if outcomes:
+            insert = self._database.upsert(_table)
+            sums = {name: _table.c[name] + insert.excluded[name] for name in Outcome._fields[2:]}
+            add = insert.on_conflict_do_update(index_elements=_table.primary_key, set_=sums)
+            connection.execute(add, [outcome._asdict() | {"hour": hour} for hour, outcome in outcomes])
 
     def totals(self, latest_hours: int | None = None) -> list[Outcome]:
-        """Over all time, or over the latest hours that have been built."""
+        """Over all time, or over the latest hours that have any."""
         groups = (_table.c.model, _table.c.new_ad)
         query = sa.select(*groups, *map(sa.func.sum, _table.c[Outcome._fields[2:]])).group_by(*groups)
         if latest_hours:

@@ -1,8 +1,21 @@
 """The database's tables. A change here needs a migration beside the others, and a test checks that."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 metadata = MetaData()
+_TO_SALT = text("erased IS NOT NULL")
 
 # One row. Writers lock it to take their change number, so numbers follow commit order.
 state = Table(
@@ -12,6 +25,7 @@ state = Table(
     Column("canary", Text),
     Column("canary_share", Double),
     Column("staged", Text),
+    Column("salt", Text),
 )
 
 # A random mark for each change, by which a scorer notices that a backup has replaced its history.
@@ -89,7 +103,8 @@ keys = Table(
     Column("revoked", Boolean, nullable=False),
 )
 
-# Keyed by a hash, so that a deleted user leaves a tombstone but no ID.
+# Profiles, by the hash of the user's ID. `clicks` remembers the latest clicks, of which the last `placed`
+# came after the profile was stored. Only 0.1.0 sets `erased`, and `Users` moves those rows to `erased_users`.
 users = Table(
     "users",
     metadata,
@@ -97,9 +112,23 @@ users = Table(
     Column("features", Text),
     Column("erased", Double),
     Column("change", BigInteger, nullable=False, index=True),
+    Column("clicks", Text),
+    Column("placed", Integer),
 )
 
-# One row for each ad shown. Request IDs start with their time, so the key is also in time order.
+Index("users_to_salt", users.c.erased, sqlite_where=_TO_SALT, postgresql_where=_TO_SALT)
+
+# Keyed by a salted hash, so that a deleted user leaves a tombstone but no ID.
+erased_users = Table(
+    "erased_users",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    Column("erased", Double, nullable=False),
+    Column("returned", Boolean, nullable=False),
+    Column("change", BigInteger, nullable=False, index=True),
+)
+
+# Where 0.1.0 keeps events. The joiner moves them to the inbox, also while old and new servers run together.
 events = Table(
     "events",
     metadata,
@@ -123,4 +152,111 @@ outcomes = Table(
     Column("clicks", BigInteger, nullable=False),
     Column("predicted", Double, nullable=False),
     Column("charge", Double, nullable=False),
+)
+
+
+# Batches of events that are not joined yet.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("received", Double, nullable=False, index=True),
+    Column("due", Double, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("events", LargeBinary, nullable=False),
+)
+
+# One row. Joiners lock it to take their batch number, so that they commit one at a time.
+joins = Table(
+    "joins",
+    metadata,
+    Column("batch", BigInteger, nullable=False),
+    Column("closed_before", Text, nullable=False),
+    Column("joined", BigInteger, nullable=False),
+    Column("unrecorded", BigInteger, nullable=False),
+    Column("dropped", BigInteger, nullable=False),
+)
+
+# What has been reported of each request whose click window is open. Request IDs are in time order.
+open_requests = Table(
+    "open_requests",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("touched", Double, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# A bit for each request of a recorded segment that has left `open_requests`.
+closed_requests = Table(
+    "closed_requests",
+    metadata,
+    Column("segment", Text, primary_key=True),
+    Column("places", LargeBinary, nullable=False),
+)
+
+# Joined rows that wait until there are enough of them for a file.
+staged_impressions = Table(
+    "staged_impressions",
+    metadata,
+    Column("batch", BigInteger, primary_key=True, autoincrement=False),
+    Column("hour", Text, primary_key=True),
+    Column("staged", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+# The files of joined rows. One whose `size` is 0 was dropped before any build took it.
+impression_files = Table(
+    "impression_files",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("hour", Text, nullable=False),
+    Column("written", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("impressions", BigInteger, nullable=False),
+    Column("built", Boolean, nullable=False),
+    Column("erased_through", BigInteger, nullable=False),
+)
+
+# One user's clicks and expected clicks on one ad, for a day, under a salted hash of the two.
+user_clicks = Table(
+    "user_clicks",
+    metadata,
+    Column("pair", BigInteger, primary_key=True, autoincrement=False),
+    Column("clicks", Double, nullable=False),
+    Column("expected", Double, nullable=False),
+    Column("since", Double, nullable=False, index=True),
+)
+
+# The models that live evidence is kept for. The batches up to `after_batch` are replayed for a new one.
+corrected_models = Table(
+    "corrected_models",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("after_batch", BigInteger, nullable=False),
+    Column("replayed", Boolean, nullable=False),
+    Column("claimed", Double, nullable=False),
+)
+
+# Each ad's clicks and expected clicks in one span of time, and how much they count now.
+cohorts = Table(
+    "cohorts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("batch", BigInteger, nullable=False),
+    Column("last", Double, nullable=False),
+    Column("click_weight", Double, nullable=False),
+    Column("expected_weight", Double, nullable=False),
+    Column("shift", Double, nullable=False),
+)
+
+# Apart from `cohorts`, whose rows are rewritten every second.
+cohort_contents = Table(
+    "cohort_contents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
 )

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -13,12 +14,32 @@ from sightrank.storage.cache import Cache
 from sightrank.storage.database import Database, as_json, rows_in
 from sightrank.storage.encodings import content_hash
 
-_table = schema.users
-_PROFILES = sa.select(_table.c.sha256, _table.c.features).where(_table.c.features.is_not(None))
+BUCKET_DIGITS = 4
+"""Scorers track changes to profiles by this many digits of a user's hash."""
+
+_table, _erased = schema.users, schema.erased_users
+_HAS_PROFILE = _table.c.features.is_not(None)
+_PROFILES = sa.select(_table.c.sha256, _table.c.features).where(_HAS_PROFILE)
 _CACHE_SECONDS = 600
 
-AddClick = Callable[[dict[str, Any], str], None]
-"""Changes a profile in place, for a click on the given ad."""
+
+class StoredProfile(msgspec.Struct):
+    """`clicks` has a key and a time for the latest clicks. The last `placed` came after the features did."""
+
+    features: dict[str, Any]
+    clicks: list[tuple[str, float]]
+    placed: int
+
+
+class Erasures(NamedTuple):
+    """By salted hash, the time up to which a deleted user's rows go: for ever, unless they return."""
+
+    salt: str
+    times: dict[str, float]
+    last_change: int
+
+    def until(self, user_id: str) -> float:
+        return self.times.get(_salted(self.salt, content_hash(user_id)), -math.inf)
 
 
 class _Cached(msgspec.Struct, array_like=True):
@@ -30,6 +51,10 @@ class Users:
     def __init__(self, database: Database, cache: Cache) -> None:
         self._database = database
         self._cache = cache
+
+    @cached_property
+    def salt(self) -> str:
+        return str(self._database.column(sa.select(schema.state.c.salt))[0])
 
     def get(self, user_id: str) -> dict[str, Any] | None:
         rows = self._database.rows(_PROFILES.where(_table.c.sha256 == content_hash(user_id)))
@@ -48,29 +73,44 @@ class Users:
         return entry.features
 
     def put(self, user_id: str, features: Mapping[str, Any]) -> None:
-        self._store(user_id, {"features": as_json(features)})
-
-    def erase(self, user_id: str) -> None:
-        self._store(user_id, {"features": None, "erased": time.time()})
-
-    def _store(self, user_id: str, values: dict[str, Any]) -> None:
         sha256 = content_hash(user_id)
+        has_returned = _erased.update().where(_erased.c.sha256 == _salted(self.salt, sha256))
         with self._database.change("users") as (connection, change):
-            self._database.replace(connection, _table, [values | {"sha256": sha256, "change": change}])
+            row = {"sha256": sha256, "features": as_json(features), "placed": 0, "change": change}
+            self._database.replace(connection, _table, [row])
+            connection.execute(has_returned.values(returned=True))
         self._cache.delete(_cache_key(sha256))
 
-    def add_clicks(
-        self, connection: sa.Connection, change: int, clicks: Sequence[tuple[str, str]], add_click: AddClick
-    ) -> None:
-        """Applies `(user, ad)` clicks to the profiles of the users who have one."""
-        hashed = [(content_hash(user_id), ad_id) for user_id, ad_id in clicks]
-        stored = rows_in(connection, _PROFILES, _table.c.sha256, (sha256 for sha256, _ in hashed))
-        profiles = {sha256: msgspec.json.decode(features) for sha256, features in stored}
-        for sha256, ad_id in hashed:
-            if sha256 in profiles:
-                add_click(profiles[sha256], ad_id)
-        rows = [{"sha256": key, "features": as_json(p), "change": change} for key, p in profiles.items()]
-        self._database.replace(connection, _table, rows)
+    def erase(self, user_id: str) -> None:
+        sha256 = content_hash(user_id)
+        tombstone = {"sha256": _salted(self.salt, sha256), "erased": time.time(), "returned": False}
+        with self._database.change("users") as (connection, change):
+            connection.execute(_table.delete().where(_table.c.sha256 == sha256))
+            self._database.replace(connection, _erased, [tombstone | {"change": change}])
+            # A row for the user's whole bucket tells scorers of the change without naming anyone.
+            self._database.replace(connection, _table, [{"sha256": sha256[:BUCKET_DIGITS], "change": change}])
+        self._cache.delete(_cache_key(sha256))
+
+    def edit(self, hashes: Collection[str], edit: Callable[[str, StoredProfile], None]) -> bool:
+        """Lets `edit` change the profiles of those of these users who have one. Returns whether any has."""
+        query = sa.select(_table.c.sha256, _table.c.features, _table.c.clicks, _table.c.placed).where(
+            _HAS_PROFILE
+        )
+        with self._database.connect() as connection:
+            found = [row.sha256 for row in rows_in(connection, _PROFILES, _table.c.sha256, hashes)]
+        if not found:
+            return False
+        with self._database.change("users") as (connection, change):
+            rows = []
+            for sha256, features, clicks, placed in rows_in(connection, query, _table.c.sha256, found):
+                profile = StoredProfile(
+                    msgspec.json.decode(features), msgspec.json.decode(clicks or "[]"), placed or 0
+                )
+                edit(sha256, profile)
+                edited = {"features": as_json(profile.features), "clicks": as_json(profile.clicks)}
+                rows.append(edited | {"sha256": sha256, "placed": profile.placed, "change": change})
+            self._database.replace(connection, _table, rows)
+        return True
 
     def any_profile(self) -> bool:
         return bool(self._database.rows(_PROFILES.limit(1)))
@@ -78,10 +118,31 @@ class Users:
     def changed(self, after: int) -> list[str]:
         return self._database.column(sa.select(_table.c.sha256).where(_table.c.change > after))
 
-    def erased(self) -> dict[str, float]:
-        """By hash, the time up to which a deleted user's rows are left out: for ever, unless they return."""
-        rows = self._database.rows(_table.select().where(_table.c.erased.is_not(None)))
-        return {row.sha256: math.inf if row.features is None else row.erased for row in rows}
+    def erasures(self, after: int = -1) -> Erasures:
+        """The users who were deleted after that change."""
+        self.adopt_released()
+        rows = self._database.rows(_erased.select().where(_erased.c.change > after))
+        times = {row.sha256: row.erased if row.returned else math.inf for row in rows}
+        return Erasures(self.salt, times, max((row.change for row in rows), default=after))
+
+    def adopt_released(self) -> None:
+        """Salts the tombstones that 0.1.0 wrote."""
+        is_erased, salt = _table.c.erased.is_not(None), self.salt
+        if not self._database.rows(sa.select(_table.c.sha256).where(is_erased).limit(1)):
+            return
+        with self._database.change("users") as (connection, change):
+            tombstones = [
+                {"sha256": _salted(salt, row.sha256), "erased": row.erased, "change": change}
+                | {"returned": row.features is not None}
+                for row in connection.execute(_table.select().where(is_erased))
+            ]
+            self._database.replace(connection, _erased, tombstones)
+            connection.execute(_table.delete().where(is_erased, ~_HAS_PROFILE))
+            connection.execute(_table.update().where(is_erased).values(erased=None))
+
+
+def _salted(salt: str, sha256: str) -> str:
+    return content_hash(salt + sha256)
 
 
 def _cache_key(sha256: str) -> str:

@@ -13,8 +13,11 @@ from sightrank.storage.creatives import Creatives
 from sightrank.storage.database import Database
 from sightrank.storage.deployments import Deployments
 from sightrank.storage.encodings import Encodings
-from sightrank.storage.events import Events
+from sightrank.storage.evidence import Evidence
 from sightrank.storage.files import open_files
+from sightrank.storage.impressions import Impressions
+from sightrank.storage.inbox import Inbox
+from sightrank.storage.joins import Joins
 from sightrank.storage.keys import Keys
 from sightrank.storage.outcomes import Outcomes
 from sightrank.storage.users import Users
@@ -36,10 +39,13 @@ class Workspace:
         self.creatives = Creatives(self.files)
         self.deployments = Deployments(self.database)
         self.encodings = Encodings(self.database, self.cache)
+        self.evidence = Evidence(self.database)
+        self.impressions = Impressions(self.database)
+        self.inbox = Inbox(self.database)
+        self.joins = Joins(self.database)
         self.keys = Keys(self.database)
         self.outcomes = Outcomes(self.database)
         self.users = Users(self.database, self.cache)
-        self.events = Events(self.database, self.users)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

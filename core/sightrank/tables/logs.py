@@ -1,6 +1,7 @@
 """Click logs: which columns a schema reads from one, and which version of an ad each row saw."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ IMAGE_HASH = "image_sha256"
 POSITION = "position"
 
 
-def open_log(schema: Schema, location: str, *needed: str | None) -> Table:
+def open_log(schema: Schema, location: str, *needed: str | None, paths: list[Path] | None = None) -> Table:
     """Opens a log, which must have the IDs and every request and candidate feature."""
     features = schema.names("request") + schema.names("candidate")
     columns = [schema.data.ad_id, schema.data.user_id, *needed, *features]
-    return Table(location, [column for column in columns if column])
+    return Table(location, [column for column in columns if column], paths)
 
 
 def log_kinds(schema: Schema, log: Table) -> dict[str, Kind]:

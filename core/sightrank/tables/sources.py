@@ -20,8 +20,8 @@ import pyarrow.parquet
 
 from sightrank.errors import Invalid
 from sightrank.tables import sql
+from sightrank.tables.built_logs import built_metadata
 
-BUILT_MARK = "sightrank_log_format"
 THOUSANDS = " *[+-]?[1-9][0-9]{0,2}[MARK][0-9]{3} *"
 """A number in which the mark could part either thousands or decimals."""
 
@@ -167,8 +167,7 @@ class Source:
     @cached_property
     def is_built(self) -> bool:
         """Whether `sightrank events build` wrote it: then it holds every non-click, and positions."""
-        parquet = self.reader == "read_parquet"
-        return parquet and BUILT_MARK.encode() in (pyarrow.parquet.read_metadata(self.path).metadata or {})
+        return built_metadata(self.path) is not None
 
     @property
     def is_json_lines(self) -> bool:

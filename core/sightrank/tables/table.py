@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -35,10 +36,13 @@ _REJECTED_RECORDS = """
 
 
 class Table:
-    def __init__(self, location: str, required: Collection[str] = ()) -> None:
+    def __init__(
+        self, location: str, required: Collection[str] = (), paths: list[Path] | None = None
+    ) -> None:
+        """`paths` are the location's files to read, if not all."""
         self.location = location
         with sql.connect() as connection:
-            self.sources = [open_source(connection, path, required) for path in find_files(location)]
+            self.sources = [open_source(connection, path, required) for path in paths or find_files(location)]
         names = [name for source in self.sources for name in source.types]
         first = self.sources[0]
         extra = {spelling(name): name for name in names if first.find(name) is None}

@@ -8,12 +8,11 @@ import numpy as np
 
 from sightrank.errors import Unavailable
 from sightrank.storage.encodings import content_hash
+from sightrank.storage.users import BUCKET_DIGITS
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.change_feed import ChangeFeed, Changes
 from sightrank_service.runtime.metrics import ServiceMetrics
 from sightrank_service.runtime.thread_pool import ThreadPool
-
-_BUCKET_DIGITS = 4
 
 
 class Profiles:
@@ -23,7 +22,7 @@ class Profiles:
         self._users, self._metrics = workspace.users, metrics
         self._deadline_seconds = workspace.settings.profile_deadline_ms / 1000
         self._threads = ThreadPool("the profile", 4, 256, feed.database_answers)
-        self._changed = np.full(16**_BUCKET_DIGITS, time.time())
+        self._changed = np.full(16**BUCKET_DIGITS, time.time())
         self.in_use = self._users.any_profile()
         feed.subscribers.append(self._apply)
 
@@ -50,4 +49,4 @@ class Profiles:
 
 
 def _bucket(sha256: str) -> int:
-    return int(sha256[:_BUCKET_DIGITS], 16)
+    return int(sha256[:BUCKET_DIGITS], 16)

@@ -1,14 +1,15 @@
 """Gives each scored request its ID, and stores what was served from a background thread."""
 
 from collections import deque
-from threading import Event, Lock, RLock
+from threading import Event, Lock
 
 import structlog
 
 from sightrank.errors import SightrankError
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.recording_budget import RecordingBudget
-from sightrank_service.feedback.recordings import Recording, encode_recording, new_segment, pack, segment_key
+from sightrank_service.feedback.recordings import Recording, encode_recording, pack, segment_key
+from sightrank_service.feedback.request_ids import new_segment
 from sightrank_service.runtime.metrics import ServiceMetrics
 
 _FLUSH_SECONDS = 0.5
@@ -24,7 +25,7 @@ class Recorder:
         self._enabled = workspace.settings.record
         self._budget = RecordingBudget(workspace)
         self._lost = metrics.unrecorded
-        self._open_lock, self._write_lock = Lock(), RLock()
+        self._open_lock = Lock()
         self._segment, self._records, self._bytes = "", list[bytes](), 0
         self._waiting: deque[tuple[str, list[bytes]]] = deque()
         self._segment_closed = Event()
@@ -64,29 +65,20 @@ class Recorder:
                 log.warning("old recorded requests could not be removed", reason=str(error))
         self.flush()
 
-    def try_flush(self) -> None:
-        """Flushes, but gives up after a timeout, so that a hung file store cannot block callers."""
-        if not self._failing and self._write_lock.acquire(timeout=_FLUSH_SECONDS):
-            try:
-                self.flush()
-            finally:
-                self._write_lock.release()
-
     def flush(self) -> None:
         """Writes the waiting segments. Those that fail wait, up to a limit, for the store to come back."""
-        with self._write_lock:
-            with self._open_lock:
+        with self._open_lock:
+            if not self._failing:
+                self._close_segment()
+        while self._waiting:
+            segment, records = self._waiting[0]
+            try:
+                self._files.write(segment_key(segment), content := pack(records))
+            except SightrankError as error:
                 if not self._failing:
-                    self._close_segment()
-            while self._waiting:
-                segment, records = self._waiting[0]
-                try:
-                    self._files.write(segment_key(segment), content := pack(records))
-                except SightrankError as error:
-                    if not self._failing:
-                        log.error("requests are not being recorded", reason=str(error))
-                    self._failing = True
-                    return
-                self._waiting.popleft()
-                self._budget.written += len(content)
-                self._failing = False
+                    log.error("requests are not being recorded", reason=str(error))
+                self._failing = True
+                return
+            self._waiting.popleft()
+            self._budget.written += len(content)
+            self._failing = False

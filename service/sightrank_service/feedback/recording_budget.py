@@ -5,11 +5,8 @@ from collections import Counter
 
 from sightrank.clock import DAY, HOUR
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.recordings import FOLDER, HOUR_FORMAT
-
-
-def _hour(moment: float) -> str:
-    return time.strftime(HOUR_FORMAT, time.gmtime(max(moment, 0)))
+from sightrank_service.feedback.recordings import FOLDER
+from sightrank_service.feedback.request_ids import hour_at, stamp
 
 
 class RecordingBudget:
@@ -31,7 +28,7 @@ class RecordingBudget:
         """Returns the bytes freed. After the first call, only the latest hours are listed again."""
         now, since = time.time(), self._checked
         self._checked, self.written = now, 0
-        for hour in {_hour(since - 60), _hour(now)} if self._sizes else {""}:
+        for hour in {hour_at(since - 60), hour_at(now)} if self._sizes else {""}:
             self._sizes.pop(hour, None)
             for file in self._files.list(f"{FOLDER}/{hour}"):
                 self._sizes[file.key.split("/")[1]] += file.size
@@ -39,18 +36,24 @@ class RecordingBudget:
         self._limit = min(self._settings.record_max_bytes, (before + self._files.free_bytes()) / 2)
         oldest = now - self._settings.record_retention_days * DAY
         for hour in sorted(self._sizes):
-            if hour > _hour(oldest) and self._sizes.total() <= self._limit:
+            if hour > hour_at(oldest) and self._sizes.total() <= self._limit:
                 break
             self._trim(hour, oldest)
-            if not self._sizes[hour] and hour < _hour(now - HOUR):
+            if not self._sizes[hour] and hour < hour_at(now - HOUR):
                 self._files.delete_all(f"{FOLDER}/{hour}")
                 del self._sizes[hour]
         return before - self._sizes.total()
 
     def _trim(self, hour: str, oldest: float) -> None:
-        files = sorted(self._files.list(f"{FOLDER}/{hour}"))
+        files, doomed = sorted(self._files.list(f"{FOLDER}/{hour}")), []
         self._sizes[hour] = sum(file.size for file in files)
+        excess, last_expired = (
+            self._sizes.total() - self._limit,
+            f"{FOLDER}/{hour_at(oldest)}/{stamp(oldest)}~",
+        )
         for file in files:
-            if hour < _hour(oldest) or file.modified < oldest or self._sizes.total() > self._limit:
-                self._files.delete(file.key)
+            if file.key < last_expired or excess > 0:
+                doomed.append(file.key)
                 self._sizes[hour] -= file.size
+                excess -= file.size
+        self._files.delete(*doomed)

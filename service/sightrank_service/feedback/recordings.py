@@ -1,32 +1,31 @@
-"""Recorded requests: short files of what was scored, which request IDs point into.
+"""Recorded requests: short files of what was scored, which request IDs point into."""
 
-A request ID is `YYYYMMDDHHMMSS`, a random tag, a dash and a number. All before the dash names the
-file, and the number is the request's place in it, so any host can find it without an index.
-"""
-
-import re
-import secrets
-import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import msgspec
+import structlog
 
-from sightrank.errors import Conflict, NotFound
-from sightrank.storage.events import HOUR_DIGITS
+from sightrank.errors import NotFound
+from sightrank.parallel import overlapped
 from sightrank.storage.files import Files
+from sightrank_service.feedback.request_ids import HOUR_DIGITS
 
 FOLDER = "requests"
-HOUR_FORMAT = "%Y%m%d%H"
 
-_HEADER = b"sightrank requests 1\n"
+_HEADER = b"sightrank requests 2\n"
+_READABLE = (b"sightrank requests 1\n", _HEADER)
+_CACHED_SEGMENTS = 96
 _encode = msgspec.msgpack.Encoder().encode
-_REQUEST_ID = re.compile(r"([0-9]{14}[0-9a-f]{12})-([0-9]{1,7})")
 
 
 class Recording(msgspec.Struct, array_like=True, gc=False):
-    """A request as it was served. It has only the ranked ads, in order, since no other can be shown."""
+    """A request as it was served. It has only the ranked ads, in order, since no other can be shown.
+
+    `model_pctr` and `bids` are doubles. `factors` are the live corrections, as floats, if there were any.
+    """
 
     time: float
     model: str
@@ -34,14 +33,11 @@ class Recording(msgspec.Struct, array_like=True, gc=False):
     user_id: str | None
     features: dict[str, Any]
     ad_ids: list[str]
-    pctr: bytes
+    model_pctr: bytes
     bids: bytes
     cpm_ranks: list[int]
     candidate_features: list[dict[str, Any] | None] | None
-
-
-def new_segment() -> str:
-    return time.strftime(f"{HOUR_FORMAT}%M%S", time.gmtime()) + secrets.token_hex(6)
+    factors: bytes = b""
 
 
 def segment_key(segment: str) -> str:
@@ -70,23 +66,38 @@ def pack(records: Sequence[bytes]) -> bytes:
 
 
 class RecordingReader:
-    """Finds recorded requests by ID. It keeps two segments open, so sort the IDs first."""
+    """Reads segments several at a time, and keeps the latest, since a page's impressions arrive apart."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._segment = lru_cache(maxsize=2)(self._read)
+        self._read = lru_cache(_CACHED_SEGMENTS)(self._read_uncached)
 
-    def find(self, request_id: str) -> Recording | None:
-        if not (match := _REQUEST_ID.fullmatch(request_id)):
-            return None
-        records, place = self._segment(match[1]), int(match[2])
-        return msgspec.msgpack.decode(records[place], type=Recording) if place < len(records) else None
+    def find(self, request_ids: Collection[str]) -> Iterator[tuple[str, Recording | None]]:
+        """Each request's record, or None if its segment lacks it. It skips segments that are missing."""
+        places: dict[str, list[str]] = {}
+        for request_id in request_ids:
+            segment, _, place = request_id.partition("-")
+            places.setdefault(segment, []).append(place)
+        for (segment, wanted), records in zip(places.items(), overlapped(self._records, places), strict=True):
+            if records is not None:
+                for place in wanted:
+                    yield (
+                        f"{segment}-{place}",
+                        _decode(records[int(place)]) if int(place) < len(records) else None,
+                    )
 
-    def _read(self, segment: str) -> list[msgspec.Raw]:
-        try:
-            content = self._files.read(segment_key(segment))
-        except NotFound:
-            return []
-        if not content.startswith(_HEADER):
-            raise Conflict(f"{segment_key(segment)} is damaged, or from a newer Sightrank")
-        return msgspec.msgpack.decode(memoryview(content)[len(_HEADER) :], type=list[msgspec.Raw])
+    def _records(self, segment: str) -> list[msgspec.Raw] | None:
+        with suppress(NotFound):
+            return self._read(segment_key(segment))
+        return None
+
+    def _read_uncached(self, key: str) -> list[msgspec.Raw]:
+        """A file that cannot be read counts as missing, so that it does not hold up every other event."""
+        if (content := self._files.read(key)).startswith(_READABLE):
+            with suppress(msgspec.DecodeError):
+                return msgspec.msgpack.decode(memoryview(content)[len(_HEADER) :], type=list[msgspec.Raw])
+        structlog.get_logger().error("recorded requests are damaged, or from a newer Sightrank", file=key)
+        raise NotFound(key)
+
+
+_decode = msgspec.msgpack.Decoder(Recording).decode

@@ -13,7 +13,6 @@ from sightrank.registry.model_card import ModelCard, model_cards
 from sightrank.storage.database import Head, Topic
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.keys import Key
-from sightrank.storage.outcomes import Outcome
 from sightrank.storage.workspace import Workspace
 
 _POLL_SECONDS = 0.25
@@ -32,7 +31,6 @@ class ServingConfig:
     cards: dict[str, ModelCard]
     declarations: Declarations
     newest_codebook: str | None
-    outcomes: list[Outcome]
 
     @classmethod
     def read(cls, workspace: Workspace, known: dict[str, ModelCard]) -> "ServingConfig":
@@ -46,7 +44,6 @@ class ServingConfig:
             cards,
             Declarations(list(cards.values()), deployment.live),
             next(iter(workspace.bundles.ids("codebook")), None),
-            workspace.outcomes.totals(latest_hours=24),
         )
 
 

@@ -42,6 +42,7 @@ class ServiceMetrics:
         self.encodings = cache(counter("encoding_lookups", "Where encodings came from", ["source"]).labels)
         self.profiles = cache(counter("profile_lookups", "Lookups of stored profiles", ["result"]).labels)
         self.events = cache(counter("events", "Events accepted", ["type"]).labels)
+        self.times_replaced = counter("event_times_replaced", "Events whose time could not be right")
         self.unrecorded = counter("unrecorded_requests", "Scored requests whose record could not be stored")
 
     def gauge(

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 
 def defer_to_scoring() -> None:
@@ -32,3 +33,18 @@ class Pacer:
         if self.busy:
             time.sleep(min(2 * (time.perf_counter() - self._resumed), 0.003))
         self._resumed = time.perf_counter()
+
+
+class Throttle:
+    """Lets repeated work take a share of a core, but never makes it rest for longer than a limit."""
+
+    def __init__(self, share: float, longest_rest_seconds: float) -> None:
+        self._share, self._longest_rest_seconds, self._rests_until = share, longest_rest_seconds, 0.0
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Does nothing during a rest."""
+        if time.monotonic() >= self._rests_until:
+            started = time.thread_time()
+            work()
+            rest = (time.thread_time() - started) / self._share
+            self._rests_until = time.monotonic() + min(rest, self._longest_rest_seconds)

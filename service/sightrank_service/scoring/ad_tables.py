@@ -33,11 +33,14 @@ class AdTables:
         if (needed := self.index.size + ads) > len(self.deleted):
             self._grow(2 * needed)
 
-    def put(self, ad_ids: Sequence[str], parts: Arrays, deleted: Sequence[bool]) -> None:
+    def put(self, ad_ids: Sequence[str], parts: Arrays, deleted: Sequence[bool]) -> Array:
+        """Returns the rows whose picture has changed."""
         rows = self.index.add(ad_ids)
+        replaced: Array = rows[self.tables["ad_pictures"][rows] != parts["ad_pictures"]]
         self.deleted[rows] = deleted
         for name, table in self.tables.items():
             table[rows] = parts[name]
+        return replaced
 
     def _grow(self, capacity: int) -> None:
         """Copies the tables outside the lock. Rows that are never written take no memory."""

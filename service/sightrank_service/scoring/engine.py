@@ -189,8 +189,9 @@ def _recording(query: Query, ranking: Ranking, model: str, version: int) -> Reco
         ranked = [query.request.candidates[index] for index in ranking.order.tolist()]
         cpm_ranks = [rank for rank, candidate in enumerate(ranked) if candidate.bid_type == "cpm"]
         features = [candidate.features for candidate in ranked] if query.has_candidate_features else None
-    served = ranking.ad_ids, ranking.pctr.tobytes(), ranking.bids.tobytes()
-    return Recording(time.time(), model, version, query.user_id, query.features, *served, cpm_ranks, features)
+    served = ranking.ad_ids, ranking.model_pctr.tobytes(), ranking.bids.tobytes(), cpm_ranks, features
+    factors = b"" if ranking.factors is None else ranking.factors.tobytes()
+    return Recording(time.time(), model, version, query.user_id, query.features, *served, factors)
 
 
 def _explained(error: Exception) -> SightrankError:

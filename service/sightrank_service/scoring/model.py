@@ -12,6 +12,7 @@ from sightrank.registry.model_card import AD_GRAPH, EMBEDDINGS, REQUEST_GRAPH, R
 from sightrank.registry.positions import PositionEffects
 from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.correction.cohorts import picture_number
 from sightrank_service.scoring.ad_tables import AdTables
 
 
@@ -24,7 +25,7 @@ class Model:
         tensors = self._ad_graph.features | self._rows_graph.features
         self.feature_map = FeatureMap(self.card.schema, self.card.vocabularies(bundle, pause=pause), tensors)
         self.positions = PositionEffects(self.card.position_effects(bundle))
-        self._pairs = self.card.pairs(bundle)
+        self._pairs, self._priors = self.card.pairs(bundle), self.card.ad_priors(bundle)
         if self._pairs:
             self._pairs.find(self._pairs.keys[:1])  # builds its directory before the first request
         self.has_parts = bool(self.card.details.parts)
@@ -42,10 +43,12 @@ class Model:
         return self._request_graph.run(inputs | self._embeddings)["logits"]
 
     def ad_parts(self, ads: Sequence[Ad]) -> Arrays:
-        """The ads' precomputed rows, as the tables that the scoring graphs take."""
+        """The ads' precomputed rows, as the tables that the scoring graphs and the live correction take."""
         inputs = encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
-        tokens = {"ad_tokens": inputs["ad_categories"][:, 0]} if self.has_parts else {}
-        return self._ad_graph.run(inputs | self._embeddings) | tokens
+        tokens, pictures = inputs["ad_categories"][:, 0], [picture_number(ad.image_sha256) for ad in ads]
+        tables = {"ad_strengths": self._priors.strengths(tokens), "ad_pictures": np.array(pictures, np.int64)}
+        tables |= {"ad_tokens": tokens} if self.has_parts else {}
+        return self._ad_graph.run(inputs | self._embeddings) | tables
 
     def derived(
         self, request: Arrays, request_rows: Array, ads: Array, tokens: Array, loaded: Arrays

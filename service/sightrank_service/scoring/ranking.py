@@ -1,6 +1,6 @@
 """Ranks scored candidates by eCPM."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, count
 
 import numpy as np
@@ -8,9 +8,19 @@ from msgspec import Struct
 
 from sightrank.api import Result
 from sightrank.arrays import Array
+from sightrank.registry.ad_priors import corrected
 from sightrank_service.scoring.query import Query
 
 _STABLE_SORT_UP_TO = 150
+
+
+class Scored(Struct, gc=False):
+    """Every query's candidates, one after another. `factors` are the live corrections, if there are any."""
+
+    rows: Array
+    deleted: Array
+    model_pctr: Array
+    factors: Array | None
 
 
 class Ranking(Struct, gc=False):
@@ -20,15 +30,19 @@ class Ranking(Struct, gc=False):
     ad_ids: list[str]
     order: Array
     pctr: Array
+    model_pctr: Array
+    factors: Array | None
     bids: Array
     unknown_ads: list[str]
     deleted_ads: list[str]
 
 
 def rank_all(
-    queries: Sequence[Query], starts: list[int], pctr: Array, rows: Array, deleted: Array
+    queries: Sequence[Query], starts: list[int], scored: Scored, spreads_of: Callable[[Array], Array]
 ) -> list[Ranking]:
-    """The arrays hold every query's candidates, and `starts` says where each query's begin."""
+    """`starts` says where each query's candidates begin. `spreads_of` says how unsure rows' rates are."""
+    rows, deleted, factors = scored.rows, scored.deleted, scored.factors
+    pctr = scored.model_pctr if factors is None else corrected(scored.model_pctr, factors)
     bids = np.fromiter(chain.from_iterable(query.bids for query in queries), np.float64, len(pctr))
     ecpm = 1000 * pctr * bids
     all_ordinary = np.count_nonzero(rows) == len(rows) and not np.count_nonzero(deleted)  # quicker than all()
@@ -37,7 +51,8 @@ def rank_all(
         request, ad_ids, values = query.request, query.ad_ids, ecpm[start:end]
         if query.cpm_indices:
             values[query.cpm_indices] = bids[start:end][query.cpm_indices]
-        order = _best_first(values)
+        spreads = spreads_of(rows[start:end]) if request.explore else None
+        order = _best_first(values if spreads is None else _optimistic(query, values, spreads))
         unknown: list[str] = []
         withdrawn: list[str] = []
         if not all_ordinary:
@@ -51,8 +66,24 @@ def rank_all(
         ranked_ids = [ad_ids[index] for index in order.tolist()]
         ranked_pctr, ranked_bids = pctr[start:end][order], bids[start:end][order]
         results = [*map(Result, ranked_ids, count(1), ranked_pctr.tolist(), values[order].tolist())]
-        rankings.append(Ranking(results, ranked_ids, order, ranked_pctr, ranked_bids, unknown, withdrawn))
+        if spreads is not None:
+            for result, deviation in zip(results, (ranked_pctr * spreads[order]).tolist(), strict=True):
+                result.pctr_sd = deviation
+        model_pctr = ranked_pctr if factors is None else scored.model_pctr[start:end][order]
+        applied = None if factors is None else factors[start:end][order]
+        rankings.append(
+            Ranking(
+                results, ranked_ids, order, ranked_pctr, model_pctr, applied, ranked_bids, unknown, withdrawn
+            )
+        )
     return rankings
+
+
+def _optimistic(query: Query, ecpm: Array, spreads: Array) -> Array:
+    """The eCPMs if each rate were `explore` standard deviations higher. A CPM bid's stays as it is."""
+    hoped: Array = ecpm * (1 + query.request.explore * spreads)
+    hoped[query.cpm_indices] = ecpm[query.cpm_indices]
+    return hoped
 
 
 def _best_first(values: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import random
 import time
-import zlib
 from dataclasses import dataclass
 
 import structlog
@@ -10,8 +9,9 @@ import structlog
 from sightrank.errors import Conflict, Unavailable
 from sightrank.storage.bundles import DamagedBundle
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.correction.cohorts import key_of
 from sightrank_service.runtime.change_feed import ChangeFeed, Changes
-from sightrank_service.runtime.pacing import Pacer
+from sightrank_service.runtime.pacing import Pacer, Throttle
 from sightrank_service.scoring.scorer import Scorer
 
 NO_LIVE_MODEL = "no model is live yet; run `sightrank train`"
@@ -33,7 +33,7 @@ class ServingModels:
 class ModelRouter:
     def __init__(self, workspace: Workspace, feed: ChangeFeed, pacer: Pacer) -> None:
         self._workspace, self._feed, self._pacer = workspace, feed, pacer
-        self._restores = 0
+        self._restores, self._correcting = 0, Throttle(share=0.01, longest_rest_seconds=1.5)
         self._fetched: set[str] = set()
         self.serving = ServingModels()
         self.failures: dict[str, str] = {}
@@ -45,6 +45,11 @@ class ModelRouter:
             if changes.topics and "ads" in changes.topics:
                 scorer.catch_up(changes.until, self._pause_the_feed, self._pacer.step)
             scorer.catalogue_version = changes.until
+        self._correcting.run(lambda: self._correct(self.serving.scorers))
+
+    def _correct(self, scorers: list[Scorer]) -> None:
+        for scorer in scorers if self._workspace.settings.live_correction else ():
+            scorer.corrections.follow()
 
     def _pause_the_feed(self) -> None:
         """Pauses while the feed's lock is held, without a long catch-up looking like a hung database."""
@@ -60,8 +65,7 @@ class ModelRouter:
             raise Unavailable("the live model is not loaded yet")
         if serving.canary is None:
             return serving.live
-        key = f"{serving.canary.model.id}:{user_id}"
-        draw = zlib.crc32(key.encode()) / 2**32 if user_id else random.random()
+        draw = key_of(f"{serving.canary.model.id}:{user_id}") / 2**64 % 1 if user_id else random.random()
         return serving.canary if draw < serving.share else serving.live
 
     def update(self) -> None:
@@ -81,6 +85,7 @@ class ModelRouter:
         with self._feed.lock:
             for scorer in serving.scorers:
                 scorer.catch_up(self._feed.head.change, self._pause_the_feed, self._pacer.step)
+            self._correct(serving.scorers)
             self.serving, self._restores = serving, restores
         log.info("serving", model=live and live.model.id, canary=serving.canary and serving.canary.model.id)
         for retired in self._fetched - {*wanted.models, *(scorer.model.id for scorer in serving.scorers)}:

@@ -12,9 +12,10 @@ from sightrank.features.types import Lookups, Time
 from sightrank.parallel import batched
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.metrics import ServiceMetrics
+from sightrank_service.scoring.corrections import Corrections
 from sightrank_service.scoring.model import Model
 from sightrank_service.scoring.query import Query
-from sightrank_service.scoring.ranking import Ranking, rank_all
+from sightrank_service.scoring.ranking import Ranking, Scored, rank_all
 
 _SMALL_REQUEST, _SMALL_WITH_A_DOT_PRODUCT = 16, 200
 _NO_FEATURES: dict[str, Any] = {}
@@ -26,6 +27,7 @@ class Scorer:
     def __init__(self, workspace: Workspace, model_id: str, pause: Callable[[], None]) -> None:
         self.model = Model(workspace, model_id, pause)
         self.ad_tables = self.model.new_ad_tables(workspace.ads.count())
+        self.corrections = Corrections(workspace.evidence, model_id, self.ad_tables)
         self.catalogue_version = -1
         self._ads, self._lookups = workspace.ads, Lookups(self.ad_tables.locate)
         self._user_column = self.model.card.schema.data.user_id
@@ -47,7 +49,8 @@ class Scorer:
             parts = self.model.ad_parts(ads)
             self.ad_tables.reserve(len(ads))
             with self.ad_tables.lock:
-                self.ad_tables.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
+                replaced = self.ad_tables.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
+                self.corrections.restart(replaced)
                 self.catalogue_version = following[0].change - 1 if following else head
         self.catalogue_version = head
 
@@ -59,12 +62,12 @@ class Scorer:
         ad_ids = [*chain.from_iterable(query.ad_ids for query in queries)]
         with self.ad_tables.lock:
             version, rows = self.catalogue_version, self.ad_tables.index.find(ad_ids)
-            deleted = self.ad_tables.deleted.take(rows)
+            deleted, factors = self.ad_tables.deleted.take(rows), self.corrections.factors(rows)
             request, candidates = self._encode(queries, rows, counts)
             encoded = perf_counter()
             pctr = sigmoid(self._logits(request, candidates, counts, starts))
         scored = perf_counter()
-        rankings = rank_all(queries, starts, pctr, rows, deleted)
+        rankings = rank_all(queries, starts, Scored(rows, deleted, pctr, factors), self.corrections.spreads)
         for query, ranking in zip(queries, rankings, strict=True):
             if positions := query.request.positions:
                 moved = self.model.positions.moved(ranking.pctr[:, None], np.array(positions))

@@ -101,7 +101,8 @@ class Gate:
         """Checks impressions a day. A first log may be any size, so after it there is only a floor."""
         before, today = self._live.details.training, daily_impressions(self.fresh.summary, self._has_time)
         ratio = today / before.daily_rows
-        least, most = (1 / _VOLUME_FACTOR, _VOLUME_FACTOR**2) if before.parent else (_FIRST_VOLUME, math.inf)
+        is_comparable = before.parent and (before.until is not None) == self._has_time
+        least, most = (1 / _VOLUME_FACTOR, _VOLUME_FACTOR**2) if is_comparable else (_FIRST_VOLUME, math.inf)
         if least <= ratio <= most:
             return None
         return f"the volume looks broken: {today:,.0f} impressions a day, against {before.daily_rows:,.0f}"

@@ -25,7 +25,8 @@ from sightrank.parallel import batched
 from sightrank.progress import note, progress
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
-from sightrank.storage.encodings import Encodings, content_hash
+from sightrank.storage.encodings import Encodings
+from sightrank.storage.users import Erasures
 from sightrank.tables.cells import Kind
 from sightrank.tables.labels import label_kinds, position_column, read_labels, with_impressions
 from sightrank.tables.logs import IMAGE_HASH, LoggedAd, log_kinds, logged_ads, sampling_rate
@@ -38,7 +39,7 @@ _BLOCK_ROWS = 16_384
 class Dataset:
     """Tokens get provisional rows here, in order of appearance. A `Layout` maps them to a model's rows."""
 
-    def __init__(self, spec: Spec, log: Table, folder: Path, erased: Mapping[str, float]) -> None:
+    def __init__(self, spec: Spec, log: Table, folder: Path, erasures: Erasures) -> None:
         self.spec = spec
         self._folder = folder
         numbers = count(1)
@@ -60,9 +61,9 @@ class Dataset:
         self._in_catalogue = np.zeros(0, bool)
         self._clicks = np.zeros(2)
         """As counted, and as weighted."""
-        self._read(log, erased)
+        self._read(log, erasures)
 
-    def _read(self, log: Table, erased: Mapping[str, float]) -> None:
+    def _read(self, log: Table, erasures: Erasures) -> None:
         data = self.spec.data
         position = position_column(self.spec, log)
         extra: dict[str | None, Kind] = {data.time: "time", position: "number"}
@@ -75,7 +76,7 @@ class Dataset:
         with progress("Reading the log", log.expected_rows()) as advance:
             for whole in with_impressions(data, log, log.read(kinds)):
                 advance(len(whole))
-                batch = self._without_erased(whole, erased) if erased and data.user_id else whole
+                batch = self._without_erased(whole, erasures) if erasures.times and data.user_id else whole
                 dropped += len(whole) - len(batch)
                 if len(batch):
                     rate = sampling_rate(log, batch, data.negative_sampling_rate)
@@ -87,10 +88,10 @@ class Dataset:
         if not self.rows:
             raise Invalid(f"{log.location} has no rows")
 
-    def _without_erased(self, batch: pa.RecordBatch, erased: Mapping[str, float]) -> pa.RecordBatch:
+    def _without_erased(self, batch: pa.RecordBatch, erasures: Erasures) -> pa.RecordBatch:
         data = self.spec.data
         users, indices = distinct(batch[data.user_id])
-        until = np.array([erased.get(content_hash(token(user)), -math.inf) for user in users])[indices]
+        until = np.array([erasures.until(token(user)) for user in users])[indices]
         return batch.filter((batch[data.time].to_numpy() if data.time else 0) > until)
 
     def _encode(self, batch: pa.RecordBatch, position: str | None) -> Arrays:

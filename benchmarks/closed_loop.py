@@ -1,0 +1,112 @@
+"""Revenue in a simulated market, through HTTP, as a share of an oracle's. The benchmark moves the clock."""
+
+import shutil
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from benchmarks.auctions import TICKS_A_DAY, IdealLearner, Market, play
+from benchmarks.harness import DRIVER_CORE, SERVER_CORE, http_requests, sightrank
+from benchmarks.pipelining import answers
+from benchmarks.workload import Deployment
+from sightrank.api import Candidate, Event, EventBatch, ScoreRequest, ScoreResponse
+from sightrank.clock import DAY
+from tests.support.clock import Clock
+from tests.support.processes import eventually, run
+
+POLICIES = {
+    "frozen": {},
+    "daily retraining": {"retrains": True},
+    "live correction": {"corrects": True},
+    "live correction, explore = 1": {"corrects": True, "explore": 1},
+    "daily retraining and live correction": {"retrains": True, "corrects": True},
+    "daily retraining and live correction, explore = 1": {"retrains": True, "corrects": True, "explore": 1},
+}
+_FOLLOW_SECONDS = 0.27
+"""A scorer looks at the database four times a second."""
+
+
+class Product:
+    def __init__(self, server, deployment, spec, clock, retrains=False, corrects=False, explore=0):
+        self._server, self._deployment, self._spec, self._clock = server, deployment, spec, clock
+        self._retrains, self._corrects, self._explore = retrains, corrects, explore
+        self._workspace, self._answers = deployment.workspace(), []
+
+    def auction(self, tick):
+        offers = (
+            [*map(Candidate, ads, bids)]
+            for ads, bids in zip(tick.ads.tolist(), tick.bids.tolist(), strict=True)
+        )
+        bodies = [msgspec.json.encode(ScoreRequest(each, top_k=1, explore=self._explore)) for each in offers]
+        self._answers = answers(self._server.port, http_requests(self._deployment.key, bodies), ScoreResponse)
+        winners, pctr = np.array([(int(a.results[0].ad_id), a.results[0].pctr) for a in self._answers]).T
+        return (tick.ads == winners[:, None]).argmax(1), pctr
+
+    def learn(self, winners, clicks):
+        if self._retrains or self._corrects:
+            events = [
+                Event(kind, answer.request_id, winner)
+                for answer, winner, click in zip(
+                    self._answers, winners.tolist(), clicks.tolist(), strict=True
+                )
+                for kind in ("impression", "click")[: 1 + click]
+            ]
+            self._server.http.post(
+                "/v1/events", content=msgspec.json.encode(EventBatch(events))
+            ).raise_for_status()
+            self._catch_up()
+        self._clock.advance(DAY / TICKS_A_DAY)
+
+    def _catch_up(self):
+        """Waits the moments that the service needs, which in a real market pass between any two auctions."""
+        inbox, evidence = self._workspace.inbox, self._workspace.evidence
+        eventually(lambda: not inbox.backlog(self._clock.now(), ["new", "waiting"], 1_000), 120)
+        if self._corrects:
+            eventually(
+                lambda: all(
+                    entry.click_weight
+                    for entry in evidence.entries()
+                    if entry.model == self._answers[0].model
+                ),
+                120,
+            )
+            time.sleep(_FOLLOW_SECONDS)
+
+    def night(self):
+        if self._retrains:
+            folder, log, clock = (
+                self._deployment.folder,
+                self._deployment.folder / "log",
+                self._clock.variables,
+            )
+            run(folder, "events", "build", "--out", log, **clock)
+            run(folder, "train", self._spec, "--warm-start", f"--set=data.log={log}", check=False, **clock)
+            live = self._workspace.deployments.current().live
+            eventually(lambda: self._server.score([], None)["model"] == live, 120)
+            time.sleep(3)
+
+
+def _measure_one(folder, seed, name):
+    options, first = POLICIES[name], Deployment.of(folder / "first")
+    deployment = first.copy(f"policy-{list(POLICIES).index(name)}")
+    clock, corrects = Clock(deployment.folder), options.get("corrects", False)
+    settings = clock.variables | {"live_correction": corrects, "role": "score", "shed_after_ms": 60_000}
+    with sightrank(
+        deployment, cores=(SERVER_CORE, DRIVER_CORE), write_timeout_seconds=60, **settings
+    ) as server:
+        ours = play(Market(seed), Product(server, deployment, folder / "spec.toml", clock, **options))
+    updates = "live" if corrects else "daily" if options else "never"
+    ideal = play(Market(seed), IdealLearner(Market(seed), updates, options.get("explore", 0)))
+    return f"{ours.revenue_share:.3f}; ideal {ideal.revenue_share:.3f}; predicted / observed {ours.calibration:.3f}"
+
+
+def measure(workloads, seed=0, names=tuple(POLICIES)):
+    shutil.rmtree(folder := workloads.folder / "closed-loop", ignore_errors=True)
+    folder.mkdir()
+    run(folder / "first", "train", Market(seed).write_past(folder, time.time()))
+    # The policies mostly wait for the service's timers, so they run together.
+    with ProcessPoolExecutor(len(names)) as pool:
+        yield from zip(names, pool.map(partial(_measure_one, folder, seed), names), strict=True)

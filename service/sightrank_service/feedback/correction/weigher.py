@@ -1,0 +1,120 @@
+"""Keeps each model's cohorts few, and their weights current. Scorers only add them up."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from sightrank.arrays import Array
+from sightrank.clock import DAY
+from sightrank.storage.evidence import CohortEntry
+from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.correction.cohorts import Cohort, fading
+from sightrank_service.feedback.correction.delays import Delays
+from sightrank_service.feedback.correction.shifts import common_shifts
+
+_BUSIEST_ADS = 128
+_TOLERANCE = 0.002
+"""A weight that has moved by less is left, which spares every scorer the sums."""
+_ALWAYS_MERGED_SECONDS = 14 * DAY
+
+
+class Weights(NamedTuple):
+    click_weight: Array
+    expected_weight: Array
+    shift: Array
+
+
+def weigh(cohorts: Sequence[Cohort], now: float, window_seconds: float) -> Weights:
+    """Expected clicks count as they fall due, each times the shift of the moment at which it does."""
+    times, ends = np.array([each.time for each in cohorts]), np.array([each.last for each in cohorts])
+    ends[-1] = max(now, ends[-1])
+    due = np.tril(Delays(cohorts, now, window_seconds).due(ends[:, None] - times))
+    falling_due = np.diff(due, axis=0, prepend=0)  # [when, cohort]
+    keys = np.unique(np.concatenate([_busiest(each) for each in cohorts]))
+    clicks, expected = np.zeros((2, len(cohorts), len(keys)))
+    for row, each in enumerate(cohorts):
+        places = each.keys.searchsorted(keys).clip(max=len(each.keys) - 1)
+        has = np.flatnonzero(each.keys[places] == keys if len(each.keys) else [])
+        clicks[row, has], expected[row, has] = each.clicks[places[has]], each.expected[places[has]]
+    shifts = common_shifts(clicks, falling_due @ expected)
+    return Weights(fading(now - times), fading(now - times) * (shifts @ falling_due), shifts)
+
+
+def _busiest(cohort: Cohort) -> Array:
+    """The keys of the ads with the most expected clicks. They are enough to tell a shift by."""
+    if len(cohort.keys) <= _BUSIEST_ADS:
+        return cohort.keys
+    return cohort.keys[cohort.expected.argpartition(-_BUSIEST_ADS)[-_BUSIEST_ADS:]]
+
+
+class Weigher:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._evidence = workspace, workspace.evidence
+        self._cohorts: dict[str, Cohort] = {}
+        self._due = 0.0
+
+    def update(self) -> None:
+        """A model that is no longer corrected keeps its cohorts as they are, in case it returns."""
+        with self._workspace.database.connect() as connection:
+            models = self._evidence.models(connection)
+        entries = [entry for entry in self._evidence.entries() if entry.model in models]
+        if not entries or (time.time() < self._due and all(entry.click_weight for entry in entries)):
+            return
+        now, cached = self._workspace.inbox.joined_until(), self._cohorts
+        contents = self._evidence.contents([entry.id for entry in entries if entry.id not in cached])
+        self._cohorts = {entry.id: cached[entry.id] for entry in entries if entry.id in cached}
+        self._cohorts |= {cohort_id: Cohort.decoded(content) for cohort_id, content in contents.items()}
+        if len(self._cohorts) < len(entries):
+            return  # another joiner is merging them
+        for model in models.values():
+            if its := [entry for entry in entries if entry.model == model.model]:
+                self._update(its, now, model.after_batch)
+        # Weights move more slowly as the newest cohort ages.
+        self._due = now + 1 + (now - entries[-1].last) / 50
+
+    def _update(self, stored: list[CohortEntry], now: float, after_batch: int) -> None:
+        entries, contents = [], {}
+        for run in (
+            run
+            for _, alike in groupby(stored, lambda e: e.batch > after_batch)
+            for run in self._runs(alike, now)
+        ):
+            entries.append(
+                run[0] if len(run) == 1 else CohortEntry.new(run[0].model, run[0].batch, run[-1].last)
+            )
+            if len(run) > 1:
+                merged = self._cohorts[entries[-1].id] = Cohort.merged(
+                    [self._cohorts[entry.id] for entry in run]
+                )
+                contents[entries[-1].id] = merged.encoded()
+        weights = weigh(
+            [self._cohorts[e.id] for e in entries], now, self._workspace.settings.click_window_seconds
+        )
+        changed = [
+            CohortEntry(*entry[:4], *new)
+            for entry, new in zip(entries, np.transpose(weights).tolist(), strict=True)
+            if not entry.click_weight or not np.allclose(entry[4:], new, _TOLERANCE, 1e-5)
+        ]
+        if not changed:
+            return
+        before = {entry.id for entry in stored}
+        with self._workspace.joins.locked() as (connection, _):
+            if before <= self._evidence.ids(connection):  # or else another joiner has just done this
+                self._evidence.remove(connection, before - {entry.id for entry in entries})
+                self._evidence.put(connection, changed, contents)
+
+    def _runs(self, entries: Iterable[CohortEntry], now: float) -> Iterator[list[CohortEntry]]:
+        """Groups the cohorts to merge. A span may grow with its age, so a month takes a few dozen."""
+        run: list[CohortEntry] = []
+        for entry in entries:
+            age, first = now - entry.last, min(self._cohorts[each.id].first for each in (*run[:1], entry))
+            # Merging an outage with the time around it would hide it.
+            is_alike = run and (age > _ALWAYS_MERGED_SECONDS or (entry.shift == 1) == (run[0].shift == 1))
+            if run and not (is_alike and entry.last - first <= age / 2):
+                yield run
+                run = []
+            run.append(entry)
+        yield run

@@ -1,0 +1,246 @@
+"""The joiner: takes events from the inbox, and joins each impression to the record of its request.
+
+All that a batch changes is committed at once, under one lock. Joining an event again changes nothing. So any
+number of joiners may run, and any may die at any moment.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from sightrank.clock import DAY, HOUR
+from sightrank.registry.declarations import Declarations
+from sightrank.registry.model_card import model_cards
+from sightrank.storage.encodings import content_hash
+from sightrank.storage.inbox import Batch, State
+from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.correction.second_opinions import SecondOpinions
+from sightrank_service.feedback.correction.tally import Tally
+from sightrank_service.feedback.events import (
+    CLOCK_SLACK_SECONDS,
+    Event,
+    batch_of,
+    decode_events,
+    released_batch,
+)
+from sightrank_service.feedback.gains import gains_of, outcomes_of
+from sightrank_service.feedback.histories import Click, extend_histories
+from sightrank_service.feedback.impression_rows import Row, row_of
+from sightrank_service.feedback.open_requests import Change, OpenRequest, Slot, decode_request, encode_request
+from sightrank_service.feedback.request_ids import HOUR_DIGITS, hour_at, request_time, stamp
+from sightrank_service.feedback.served import Found, Key, ServedAds
+from sightrank_service.feedback.trained_models import TrainedModels
+
+Requests = dict[str, dict[str, Event]]
+"""Events by request and ad."""
+
+_BATCH_EVENTS = 5_000
+_RECORD_WAIT_SECONDS, _RETRY_SECONDS = 10, 0.15
+"""A scorer writes its records twice a second, so one that has not come in ten counts as lost."""
+_LATE_RECORD_SECONDS = HOUR
+_DRAIN_RETRIES = 12
+_CLOSED_BITS_SECONDS = 2 * DAY
+
+
+class _Known(NamedTuple):
+    """What earlier batches, up to `batch`, have left of some requests."""
+
+    batch: int
+    open: dict[str, OpenRequest]
+    closed: set[str]
+    corrected_models: Collection[str]
+
+
+@dataclass
+class _Outcome:
+    """What one batch comes to."""
+
+    number: int
+    rows: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    """By hour."""
+    requests: dict[str, bytes] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    waiting: list[Event] = field(default_factory=list)
+    lost: list[Event] = field(default_factory=list)
+    joined: int = 0
+    unrecorded: int = 0
+
+    def retries(self, now: float) -> list[Batch]:
+        """A lost record is looked for ever less often, since its scorer may only be cut off for a time."""
+        batches = [batch_of(self.waiting, "waiting", now + _RETRY_SECONDS)] if self.waiting else []
+        if lost := [event for event in self.lost if now - event.reported.received < _LATE_RECORD_SECONDS]:
+            batch = batch_of(lost, "lost")
+            batches.append(batch._replace(due=now + max(2 * (now - batch.received), _RECORD_WAIT_SECONDS)))
+        return batches
+
+
+class Joiner:
+    def __init__(self, workspace: Workspace, opinions: SecondOpinions) -> None:
+        self._workspace, self._opinions = workspace, opinions
+        self._joins, self._inbox = workspace.joins, workspace.inbox
+        self._window = workspace.settings.click_window_seconds
+        self._models = TrainedModels(workspace)
+        self._served, self._tally = ServedAds(workspace, self._models), Tally(workspace, self._models)
+
+    def join_next(self) -> bool:
+        """Joins the oldest events that no other joiner is busy with. Returns whether there were any."""
+        if batches := self._inbox.claim(_BATCH_EVENTS):
+            self._join(batches, _RECORD_WAIT_SECONDS)
+        return bool(batches) or self._inbox.adopt_released(released_batch)
+
+    def drain(self) -> None:
+        """Joins every event that has arrived so far, whoever has claimed it."""
+        while self._inbox.adopt_released(released_batch):
+            pass
+        started, states = time.time(), list[State](["new", "waiting", "lost"])
+        for retries_left in range(_DRAIN_RETRIES, -1, -1):
+            for ids in self._inbox.backlog(started, states, _BATCH_EVENTS):
+                self._join(
+                    self._inbox.read(ids), _RECORD_WAIT_SECONDS if retries_left else -CLOCK_SLACK_SECONDS
+                )
+            states = ["waiting"]
+            if not self._inbox.backlog(started, states, _BATCH_EVENTS):
+                return
+            time.sleep(_RETRY_SECONDS)
+
+    def close_requests(self) -> bool:
+        """Forgets some requests that have had no event for a whole window. Returns whether more wait."""
+        over = self._inbox.joined_until() - self._window
+        return self._joins.close(stamp(over), over, _BATCH_EVENTS) == _BATCH_EVENTS
+
+    def tidy(self) -> None:
+        """Forgets the closed requests' bits and the users' clicks, once they are old."""
+        now = self._inbox.joined_until()
+        self._joins.close_all_before(stamp(now - max(_CLOSED_BITS_SECONDS, self._window)))
+        self._workspace.evidence.forget_user_clicks(before=now - DAY)
+
+    def _join(self, batches: Mapping[str, bytes], record_wait_seconds: float) -> None:
+        """Does the slow reading first, and then checks under the lock whether anything has changed."""
+        requests, strays = _by_request(batches)
+        with self._workspace.database.connect() as connection:
+            known = self._known(connection, requests)
+        found = self._served.find(_not_yet_served(requests, known))
+        others = self._opinions.of(found.served, known.corrected_models)
+        self._extend_histories(requests, known, found)
+        with self._joins.locked() as (connection, number):
+            if number != known.batch + 1:
+                known = self._known(connection, requests)
+            now, outcome = time.time(), _Outcome(number, unrecorded=len(strays))
+            for event in strays:
+                row = row_of((event.request_id, event.ad_id), number, event.reported, None)
+                outcome.rows[hour_at(event.reported.received or now)].append(row)
+            awaited_from = stamp(now - record_wait_seconds)
+            for request_id, events in requests.items():
+                _merge(request_id, events.values(), known, found, others, request_id > awaited_from, outcome)
+            self._commit(connection, outcome, known.corrected_models, now)
+            self._inbox.exchange(connection, list(batches), outcome.retries(now))
+
+    def _known(self, connection: sa.Connection, request_ids: Collection[str]) -> _Known:
+        totals, states = self._joins.totals(connection), self._joins.open_requests(connection, request_ids)
+        unknown = {each: each.partition("-") for each in request_ids if each not in states}
+        bits = self._joins.closed_places(connection, (segment for segment, _, _ in unknown.values()))
+        closed = {
+            request_id
+            for request_id, (segment, _, place) in unknown.items()
+            if segment < totals.closed_before or (segment in bits and bits[segment] >> int(place) & 1)
+        }
+        requests = {request_id: decode_request(state) for request_id, state in states.items()}
+        return _Known(totals.batch, requests, closed, self._workspace.evidence.models(connection))
+
+    def _extend_histories(self, requests: Requests, known: _Known, found: Found) -> None:
+        clicks = []
+        for event in (event for events in requests.values() for event in events.values() if event.lacks_user):
+            request, served = (
+                known.open.get(event.request_id),
+                found.served.get((event.request_id, event.ad_id)),
+            )
+            user_id = served and served.user_id
+            if user_hash := content_hash(user_id) if user_id else request and request.user_hash:
+                clicks.append(Click(event.reported.clicked or 0, user_hash, event.request_id, event.ad_id))
+        if clicks:
+            declared = Declarations(model_cards(self._workspace), self._workspace.deployments.current().live)
+            extend_histories(self._workspace.users, clicks, declared.histories)
+
+    def _commit(
+        self, connection: sa.Connection, outcome: _Outcome, models: Collection[str], now: float
+    ) -> None:
+        workspace, changes = self._workspace, outcome.changes
+        staged = {hour: msgspec.msgpack.encode(rows) for hour, rows in outcome.rows.items()}
+        workspace.impressions.stage(connection, outcome.number, staged)
+        self._joins.keep_open(connection, outcome.requests, now)
+        self._joins.count(connection, joined=outcome.joined, unrecorded=outcome.unrecorded)
+        if changes:
+            gains = gains_of(changes, self._models, self._window)
+            workspace.outcomes.add(connection, outcomes_of(changes, gains))
+            self._tally.commit(connection, outcome.number, changes, gains, models)
+
+
+def _by_request(batches: Mapping[str, bytes]) -> tuple[Requests, list[Event]]:
+    """Merges the events of each impression. Also returns the strays, whose request ID no scorer gave."""
+    requests: Requests = {}
+    for event in (event for content in batches.values() for event in decode_events(content)):
+        if (events := requests.get(event.request_id)) is None:
+            requests[event.request_id] = {event.ad_id: event}
+        elif (first := events.setdefault(event.ad_id, event)) is not event:
+            first.reported = first.reported.merged(event.reported)
+            first.lacks_user |= event.lacks_user
+    latest = time.time() + DAY
+    made_up = [request_id for request_id in requests if not 0 < (request_time(request_id) or 0) < latest]
+    return requests, [event for request_id in made_up for event in requests.pop(request_id).values()]
+
+
+def _not_yet_served(requests: Requests, known: _Known) -> dict[str, Collection[str]]:
+    wanted: dict[str, Collection[str]] = {}
+    for request_id, events in requests.items():
+        if (request := known.open.get(request_id)) is None:
+            wanted[request_id] = events
+        elif ads := [
+            ad_id for ad_id in events if not (ad_id in request.slots and request.slots[ad_id].rated)
+        ]:
+            wanted[request_id] = ads
+    return wanted
+
+
+def _merge(
+    request_id: str,
+    events: Collection[Event],
+    known: _Known,
+    found: Found,
+    others: Mapping[Key, dict[str, float]],
+    is_young: bool,
+    outcome: _Outcome,
+) -> None:
+    """Adds one request's events to the outcome.
+
+    An event on a closed request may be a repeat. It gets a row, since builds merge those, and nothing else.
+    """
+    is_unwritten, is_closed = request_id in found.unwritten, request_id in known.closed
+    if is_unwritten and is_young and request_id not in known.open:
+        outcome.waiting += events
+        return
+    request, has_changed = known.open.get(request_id) or OpenRequest({}), False
+    for event in events:
+        key, slot = (request_id, event.ad_id), request.slots.get(event.ad_id)
+        before = slot.reported if slot and slot.rated else None
+        after = slot.reported.merged(event.reported) if slot else event.reported
+        served = None if before else found.served.get(key)
+        if is_unwritten and not before:
+            outcome.lost.append(event)
+        if slot and after == slot.reported and not served:
+            continue
+        outcome.rows[request_id[:HOUR_DIGITS]].append(row_of(key, outcome.number, after, served))
+        if is_closed:
+            continue
+        outcome.joined += served is not None
+        outcome.unrecorded += not (slot or served)
+        has_changed, slot = True, request.slots.setdefault(event.ad_id, Slot(after))
+        slot.reported = after
+        if rated := request.rate(slot, served, others.get(key)) if served else slot.rated:
+            outcome.changes.append(Change(request, event.ad_id, rated, before, after))
+    if has_changed:
+        outcome.requests[request_id] = encode_request(request)
