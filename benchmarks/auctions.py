@@ -9,7 +9,7 @@ from sightrank.arrays import sigmoid
 
 DAYS, FIRST_SCORED_DAY, TICKS_A_DAY, AUCTIONS_A_DAY = 12, 6, 100, 50_000
 CANDIDATES, NEW_A_DAY, LIFE_DAYS, PAST_ADS = 20, 30, 7, 300
-MEAN_LOGIT, SPREAD, EXPLAINED, BID_SPREAD = -4.35, 0.71, 0.25, 0.3
+MEAN_LOGIT, SPREAD, EXPLAINED, BID_SPREAD = -4.5, 0.71, 0.25, 0.3
 """Click rates' logits are normal, with the mean and spread of real headlines' in the Upworthy archive."""
 
 

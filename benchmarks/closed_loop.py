@@ -100,7 +100,8 @@ def _measure_one(folder, seed, name):
         ours = play(Market(seed), Product(server, deployment, folder / "spec.toml", clock, **options))
     updates = "live" if corrects else "daily" if options else "never"
     ideal = play(Market(seed), IdealLearner(Market(seed), updates, options.get("explore", 0)))
-    return f"{ours.revenue_share:.3f}; ideal {ideal.revenue_share:.3f}; predicted / observed {ours.calibration:.3f}"
+    shares = f"{ours.revenue_share:.3f} of the oracle's; an ideal learner {ideal.revenue_share:.3f}"
+    return f"{shares}; predicted / observed {ours.calibration:.3f}"
 
 
 def measure(workloads, seed=0, names=tuple(POLICIES)):

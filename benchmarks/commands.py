@@ -1,7 +1,6 @@
 """The other commands and routes, on small and large inputs."""
 
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -75,10 +74,7 @@ def _loop(workloads):
                 user_id=f"u{number}",
                 features=features,
             )
-            events += [
-                Event("impression", answer.request_id, result.ad_id, time=time.time() - 3_600)
-                for result in answer.results
-            ]
+            events += [Event("impression", answer.request_id, result.ad_id) for result in answer.results]
         for size, sent in ((1, events[:200]), (1_000, events)):
             batches = (sent[start : start + size] for start in range(0, len(sent), size))
             seconds = seconds_each(
@@ -105,7 +101,7 @@ def _loop(workloads):
     for title in (f"{len(events):,} impressions", "again"):
         yield (
             f"events build, {title}",
-            f"{command(deployment.folder, 'events', 'build', '--out', log).seconds:.1f} s",
+            f"{command(deployment.folder, 'events', 'build', '--out', log, '--window', '0s').seconds:.1f} s",
         )
     yield "prune", f"{command(deployment.folder, 'prune').seconds:.1f} s"
 

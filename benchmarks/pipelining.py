@@ -21,6 +21,7 @@ def answers(port, requests, kind=dict):
                 found.append(msgspec.json.decode(received[head.end() : end], type=kind))
                 start = end
             else:
-                assert (more := line.recv(1 << 20)), "the server closed the connection"
+                more = line.recv(1 << 20)
+                assert more, "the server closed the connection"
                 received, start = received[start:] + more, 0
     return found

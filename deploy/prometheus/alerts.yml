@@ -39,6 +39,12 @@ groups:
         labels: { severity: page }
         annotations: { summary: "Over 5% of requests for ads, events and users fail" }
 
+      - alert: SightrankJoinerLag
+        expr: max(sightrank_joiner_lag_seconds) > 60
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "Events wait over a minute to be joined, and their records may go first" }
+
       - alert: SightrankInstanceDown
         expr: up{job="sightrank"} == 0
         for: 10m
@@ -110,3 +116,17 @@ groups:
         for: 10m
         labels: { severity: ticket }
         annotations: { summary: "Scored requests are not being recorded, so their clicks cannot be trained on" }
+
+      # These totals only grow, but are gauges, since every server reads them from the database.
+      - alert: SightrankImpressionsLost
+        expr: |
+          delta(max by (reason) (sightrank_lost_impressions)[30m:1m])
+            > scalar(0.001 * delta(max(sightrank_joined_impressions)[30m:1m]))
+        labels: { severity: ticket }
+        annotations: { summary: "Over 0.1% of impressions are {{ $labels.reason }}, so no log will have them" }
+
+      - alert: SightrankClickTrackingShifted
+        expr: max by (model) (sightrank_click_shift) > 1.5 or min by (model) (sightrank_click_shift) < 1 / 1.5
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "The clicks of all ads together are far from what {{ $labels.model }} expects" }

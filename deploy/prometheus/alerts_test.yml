@@ -156,3 +156,22 @@ tests:
         exp_samples:
           - { labels: '{alertname="SightrankCalibrationDrift",model="m",ads="new"}', value: 1 }
           - { labels: '{alertname="SightrankCalibrationDrift",model="silent",ads="old"}', value: 1 }
+
+  - name: The joiner lags, records are lost, and clicks stop
+    interval: 1m
+    input_series:
+      - { series: 'sightrank_model_workers{model="m",role="live"}', values: 1x90 }
+      - { series: 'sightrank_joiner_lag_seconds{instance="a"}', values: 0+60x90 }
+      - { series: 'sightrank_joined_impressions{instance="a"}', values: 0+10000x90 }
+      - { series: 'sightrank_joined_impressions{instance="b"}', values: 0+10000x90 }
+      - { series: 'sightrank_lost_impressions{instance="a",reason="unrecorded"}', values: 0+20x90 }
+      - { series: 'sightrank_lost_impressions{instance="a",reason="dropped"}', values: 500+5x90 }
+      - { series: 'sightrank_click_shift{instance="a",model="m"}', values: 0.0001x90 }
+      - { series: 'sightrank_click_shift{instance="a",model="n"}', values: 1.3x90 }
+    promql_expr_test:
+      - expr: max without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - { labels: '{alertname="SightrankJoinerLag"}', value: 1 }
+          - { labels: '{alertname="SightrankImpressionsLost",reason="unrecorded"}', value: 1 }
+          - { labels: '{alertname="SightrankClickTrackingShifted",model="m"}', value: 1 }

@@ -1,5 +1,6 @@
 """The joiner's process, which `serve` starts beside its workers so that it takes none of their GIL."""
 
+import gc
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ from sightrank_service.scoring.predictor import Predictor
 _PREDICTOR_SECONDS = 600
 """A predictor keeps the ads in users' histories as it first saw them, so it is replaced this often."""
 _RETRY_SECONDS = 1
+_GC_OBJECTS = 200_000
+"""A batch makes about this many objects, and no cycles, so collecting sooner would be wasted."""
 
 log = structlog.get_logger()
 
@@ -96,6 +99,8 @@ def main() -> None:
         _Chore("replay for a new model", Replayer(workspace, second_opinions(workspace)).update, 0.5),
         _Chore("apply the limits", partial(_tidy, workspace, joiner), 10),
     )
+    gc.freeze()
+    gc.set_threshold(_GC_OBJECTS)
     for chores in (prompt, slow):
         Thread(target=_keep_doing, args=chores, daemon=True).start()
     sys.stdin.buffer.read()

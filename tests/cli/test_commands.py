@@ -145,4 +145,10 @@ def test_the_demo_trains_serves_and_ranks_a_new_ad(tmp_path, backbones, shared_s
     liked, disliked = map(int, re.findall(r"^(\d) +new-ad", shown, re.MULTILINE))
     assert liked < disliked
     assert "simulated" in shown and "curl" in shown
+    rates = [
+        float(line.split()[-1])
+        for line in shown.partition("no training:")[2].splitlines()
+        if line.strip()[:1].isdigit()
+    ][:4]
+    assert len(rates) == 4 and rates == sorted(rates) and rates[-1] > 1.5 * rates[0]
     assert "holds your own models" in run(shared_shop.folder, "demo", check=False).stderr

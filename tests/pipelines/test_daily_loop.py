@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 from threading import Event, Thread
 
 import pytest
@@ -13,6 +14,8 @@ from sightrank_pipelines.build_log import build_log
 from sightrank_pipelines.codebook import train_new_codebook
 from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.train import train
+from sightrank_pipelines.training_data import load_training_data
+from tests.support.loop import Loop
 from tests.support.processes import eventually, run, run_json
 from tests.support.shop import read_rows, shop_world, write_rows
 
@@ -155,3 +158,28 @@ def test_the_loop_learns_refuses_a_broken_day_and_changes_models_without_a_faile
         evaluate(shop.workspace(), str(last_day), model, None)["all"] for model in (shop.live, second.model)
     )
     assert retrained["logloss"] < frozen["logloss"] and retrained["auc"] > frozen["auc"]
+
+
+@pytest.mark.parametrize("named_time", [True, False])
+def test_a_retraining_reads_only_the_built_files_that_are_new(shop, clock, tmp_path, named_time):
+    if not named_time:
+        text = shop.spec.read_text().replace('time = "time"\n', "")
+        shop = replace(shop, spec=shop.spec.with_name(f"{tmp_path.name}.toml"))
+        shop.spec.write_text(text)
+        train(shop.workspace(), load_spec(shop.spec, ["train.epochs=1"]), False, True)
+    loop = Loop(shop, clock, live_correction=False)
+    spec, read = load_spec(shop.spec, [f"data.log={loop.log}"]), []
+    rates = {f"ad{number}": loop.pctr(f"ad{number}") for number in range(20)}
+    for _ in range(3):
+        for _ in range(4):
+            loop.play(rates, 40)
+            loop.step(DAY / 4)
+        loop.build()
+        with load_training_data(loop.workspace, spec, model_card(loop.workspace)) as data:
+            read.append(data.dataset.rows)
+        assert train(loop.workspace, spec, True, True).promoted
+    # The file that the gate's rows came from is read again.
+    assert read == [3_200, 4_000, 4_000]
+    card = model_card(loop.workspace)
+    assert card.details.training.rows < 3_600
+    assert "u1" in card.vocabularies(loop.workspace.bundles.open(card.id))["user_id"].rows or named_time

@@ -10,6 +10,7 @@ from sightrank.features.ads import adopt_creatives
 from sightrank.registry.model_card import model_card
 from sightrank.settings import Settings
 from sightrank.spec import load_spec
+from sightrank.storage.encodings import content_hash
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.ctr.checkpoint import load_learner
@@ -17,7 +18,7 @@ from tests.support.processes import RedisServer, eventually
 from tests.support.release import ReleasedWorkspace, check_out_release, rates, stored
 from tests.support.shop import read_rows, shop_world, write_rows, write_shop
 from tests.support.simulation import predictions
-from tests.support.traffic import put, repeatedly, same
+from tests.support.traffic import accepted, put, repeatedly, same
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,12 @@ def test_every_impression_is_built_and_a_warm_start_continues_from_the_live_mode
     rows = pq.read_table(logs).to_pylist()
     built = {(row["request_id"], row["ad_id"]): (row["served_pctr"], row["click"]) for row in rows}
     assert built == released.impressions
+    online = next(model["online"] for model in released.run("models", "list") if model["live"])
+    assert (online["impressions"], online["ctr"]) == (len(built), np.mean([row["click"] for row in rows]))
+    workspace = Workspace(Settings(workspace=released.folder, **released.settings))
+    assert workspace.users.erasures().until("erased") == np.inf
+    assert content_hash("erased") not in workspace.users.changed(-1)
+    workspace.database.engine.dispose()
 
     def absent_users_rates():
         answers = [server.score([f"ad{ad}" for ad in range(10, 60)], f"u{user}") for user in range(2, 10)]
@@ -115,6 +122,11 @@ def test_a_released_scorer_keeps_serving_and_says_why_it_cannot_load_todays_mode
             lambda: server.metric("model_load_failed", model=trained["model"], reason="newer_format"), 30
         )
     assert "upgrade Sightrank" in server.log
+    # The database is migrated by now, and the events that it still takes are joined too.
+    event = {"type": "impression", "request_id": answers[0]["request_id"], "ad_id": "ad1"}
+    accepted(lambda: server.http.post("/v1/events", json={"events": [event]}))
+    counts = released.run("events", "build", "--out", released.folder / "logs", "--window", "0s")
+    assert counts["rows"] == len(released.impressions) + 1
     assert {answer["model"] for answer in answers} == {released.live}
     # Its uploads are still encoded for the model that the upgraded scorers serve.
     assert put(server, "meanwhile", shop_world().add_ad().picture())["codebook"] == trained["codebook"]

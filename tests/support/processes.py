@@ -39,6 +39,11 @@ def eventually(condition, seconds=10):
     return value
 
 
+def children(process_id):
+    lists = Path(f"/proc/{process_id}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

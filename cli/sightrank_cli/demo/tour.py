@@ -1,6 +1,7 @@
 """Runs the demo."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from sightrank.api import Candidate
+from sightrank.api import Candidate, Event
 from sightrank.client import Client
 from sightrank.errors import Conflict, Unavailable
 from sightrank.progress import note
@@ -25,6 +26,8 @@ from sightrank_cli.output import metrics_table, table
 from sightrank_pipelines.train import train
 
 _START_SECONDS = 60
+_ROUNDS, _IMPRESSIONS_A_ROUND, _HIT_RATE = 3, 40, 0.7
+_LEARNING_SECONDS = 30
 
 
 def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
@@ -45,6 +48,7 @@ def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
         print(f"\nUploaded new-ad, a red {new_ad.shape} that nobody has seen.")
         print(f"Its visual IDs are {record.visual_ids}.")
         _show_ranks(client, world, new_ad)
+        _show_learning(client, world)
 
     command = "sightrank" if shutil.which("sightrank") else shlex.quote(os.path.relpath(sys.argv[0]))
     request = {"user_id": "u1", "candidates": [{"ad_id": "new-ad", "bid": 0.5}, {"ad_id": "ad1", "bid": 0.5}]}
@@ -69,6 +73,29 @@ def _show_ranks(client: Client, world: World, new_ad: DrawnAd) -> None:
         rows = [(r.rank, r.ad_id, ads[r.ad_id].description, r.pctr, r.ecpm) for r in ranked]
         print(f"\nRanks for {world.users[user]}, who {taste} red, at 0.50 a click:")
         print(table(("rank", "ad", "picture", "pCTR", "eCPM"), rows))
+
+
+def _show_learning(client: Client, world: World) -> None:
+    """Lets the new ad turn out to be a hit, and watches its pCTR follow."""
+    offer = [Candidate("new-ad", 0.5)]
+
+    def pctr() -> float:
+        return client.score(offer).results[0].pctr
+
+    rows, clicks = [(0, 0, pctr())], 0
+    for shown in range(_IMPRESSIONS_A_ROUND, _IMPRESSIONS_A_ROUND * _ROUNDS + 1, _IMPRESSIONS_A_ROUND):
+        requests = [client.score(offer).request_id for _ in range(_IMPRESSIONS_A_ROUND)]
+        clicked = [request for request in requests if world.random.random() < _HIT_RATE]
+        events = [Event("impression", request, "new-ad") for request in requests]
+        client.post_events([*events, *(Event("click", request, "new-ad") for request in clicked)])
+        clicks, deadline = clicks + len(clicked), time.monotonic() + _LEARNING_SECONDS
+        while math.isclose(pctr(), rows[-1][2], rel_tol=1e-3) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        rows.append((shown, clicks, pctr()))
+    print(
+        f"\nNow {_HIT_RATE:.0%} of visitors click new-ad. Its pCTR follows within seconds, with no training:"
+    )
+    print(table(("impressions", "clicks", "pCTR"), rows))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal, NamedTuple
@@ -38,9 +39,14 @@ def rows_in(
     connection: sa.Connection, query: Any, column: sa.Column[Any], values: Iterable[str | int]
 ) -> list[Any]:
     """The query's rows whose column has one of the values, of which there may be any number."""
-    return [
-        row for batch in batched(set(values)) for row in connection.execute(query.where(column.in_(batch)))
-    ]
+    if connection.engine.name == "postgresql":
+        among = column == sa.any_(sa.bindparam("values", type_=postgresql.ARRAY(column.type)))
+    else:
+        among = column.in_(sa.bindparam("values", expanding=True))
+    query, rows = query.where(among), list[Any]()
+    for batch in batched(sorted(set(values))):
+        rows += connection.execute(query, {"values": batch}).all()
+    return rows
 
 
 def as_json(value: object) -> str:
@@ -51,6 +57,7 @@ class Database:
     def __init__(self, url: str, on_change: Callable[[], None]) -> None:
         self.engine = create_engine(url)
         self._on_change = on_change
+        self._replacement = cache(self._compile_replacement)
         self._migrate()
 
     @contextmanager
@@ -110,10 +117,15 @@ class Database:
     def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
         """Inserts rows, overwriting the given columns of any that exist."""
         if rows:
-            insert = self.upsert(table)
-            values = {name: insert.excluded[name] for name in rows[0] if name not in table.primary_key.c}
-            merge = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
-            connection.execute(merge, rows)
+            # The driver gets the rows as they are. SQLAlchemy's work on each would outlast the database's.
+            connection.exec_driver_sql(self._replacement(table, tuple(rows[0])), list(rows))
+
+    def _compile_replacement(self, table: sa.Table, columns: tuple[str, ...]) -> str:
+        insert = self.upsert(table)
+        values = {name: insert.excluded[name] for name in columns if name not in table.primary_key.c}
+        merge = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
+        dialect = sqlite.dialect(paramstyle="named") if self.engine.name == "sqlite" else self.engine.dialect
+        return str(merge.compile(dialect=dialect, column_keys=list(columns)))
 
     def delete_in_steps(self, key: sa.Column[Any], condition: sa.ColumnElement[bool]) -> int:
         """Deletes some rows at a time, so that other writers get a turn and the journal stays small."""

@@ -44,12 +44,22 @@ _COLUMNS = ("request_id", "ad_id", "batch", "is_erased", *REPORTED, *SERVED)
 SCHEMA = pa.schema({name: _TYPES.get(name, pa.float64()) for name in _COLUMNS}, _FORMAT)
 
 _NOT_SERVED = (None,) * len(SERVED)
-_FILE_BYTES, _FILE_SECONDS = 32 << 20, 600
+_FILE_BYTES, _FILE_SECONDS = 12 << 20, 600
 _values = msgspec.structs.astuple
 
 
 def row_of(key: Key, batch: int, reported: Reported, served: Served | None) -> Row:
     return (*key, batch, False, *_values(reported), *(_values(served) if served else _NOT_SERVED))
+
+
+def packed(rows: Sequence[Row]) -> bytes:
+    """Rows as they are staged: their length, and then their MessagePack, compressed."""
+    content = msgspec.msgpack.encode(rows)
+    return len(content).to_bytes(8) + bytes(pa.compress(content, "lz4"))
+
+
+def _unpacked(staged: bytes) -> pa.Table:
+    return table_of(msgspec.msgpack.decode(pa.decompress(staged[8:], int.from_bytes(staged[:8]), "lz4")))
 
 
 def table_of(rows: Sequence[Row]) -> pa.Table:
@@ -109,7 +119,7 @@ def _write_file(workspace: Workspace, run: list[StagedRows], erasures: Erasures)
     """Returns False if another joiner took some of the rows first."""
     if len(contents := workspace.impressions.read_staged(run)) != len(run):
         return False
-    table = pa.concat_tables(table_of(msgspec.msgpack.decode(each)) for each in contents)
+    table = pa.concat_tables(map(_unpacked, contents))
     key = f"{FOLDER}/{run[0].hour}-{run[0].batch}-{secrets.token_hex(4)}.parquet"
     size, impressions = (
         store(workspace, key, blanked(table, erasures)),

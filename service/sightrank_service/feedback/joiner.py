@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
 import sqlalchemy as sa
 
 from sightrank.clock import DAY, HOUR
@@ -30,7 +29,7 @@ from sightrank_service.feedback.events import (
 )
 from sightrank_service.feedback.gains import gains_of, outcomes_of
 from sightrank_service.feedback.histories import Click, extend_histories
-from sightrank_service.feedback.impression_rows import Row, row_of
+from sightrank_service.feedback.impression_rows import Row, packed, row_of
 from sightrank_service.feedback.open_requests import Change, OpenRequest, Slot, decode_request, encode_request
 from sightrank_service.feedback.request_ids import HOUR_DIGITS, hour_at, request_time, stamp
 from sightrank_service.feedback.served import Found, Key, ServedAds
@@ -170,7 +169,7 @@ class Joiner:
         self, connection: sa.Connection, outcome: _Outcome, models: Collection[str], now: float
     ) -> None:
         workspace, changes = self._workspace, outcome.changes
-        staged = {hour: msgspec.msgpack.encode(rows) for hour, rows in outcome.rows.items()}
+        staged = {hour: packed(rows) for hour, rows in outcome.rows.items()}
         workspace.impressions.stage(connection, outcome.number, staged)
         self._joins.keep_open(connection, outcome.requests, now)
         self._joins.count(connection, joined=outcome.joined, unrecorded=outcome.unrecorded)

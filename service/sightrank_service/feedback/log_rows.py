@@ -45,7 +45,8 @@ def feature_columns(features: Mapping[str, FeatureSpec], rows: pa.RecordBatch) -
     columns = {}
     for side in SIDES:
         texts, places = distinct(rows[f"{side}_features"])
-        records = [*map(msgspec.json.decode, texts)]
+        decode = msgspec.json.decode if side == "ad" else msgspec.msgpack.decode
+        records = [decode(text) or {} for text in texts]
         for name, feature in features.items():
             if feature.side == side:
                 missing = _EMPTY[feature.kind.cell] if side == "ad" else None

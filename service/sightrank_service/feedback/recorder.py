@@ -2,6 +2,7 @@
 
 from collections import deque
 from threading import Event, Lock
+from typing import Any
 
 import structlog
 
@@ -31,7 +32,7 @@ class Recorder:
         self._segment_closed = Event()
         self._failing = False
 
-    def record(self, recording: Recording) -> str:
+    def record(self, recording: Recording[Any]) -> str:
         """Returns the request's ID."""
         record = encode_recording(recording) if self._enabled else b""
         with self._open_lock:

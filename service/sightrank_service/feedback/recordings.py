@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import structlog
@@ -13,6 +13,9 @@ from sightrank.parallel import overlapped
 from sightrank.storage.files import Files
 from sightrank_service.feedback.request_ids import HOUR_DIGITS
 
+Features = TypeVar("Features")
+"""A scorer writes dictionaries. A joiner reads them as `Raw`, and passes them on undecoded."""
+
 FOLDER = "requests"
 
 _HEADER = b"sightrank requests 2\n"
@@ -21,7 +24,7 @@ _CACHED_SEGMENTS = 96
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Recording(msgspec.Struct, array_like=True, gc=False):
+class Recording(msgspec.Struct, Generic[Features], array_like=True, gc=False):
     """A request as it was served. It has only the ranked ads, in order, since no other can be shown.
 
     `model_pctr` and `bids` are doubles. `factors` are the live corrections, as floats, if there were any.
@@ -31,12 +34,12 @@ class Recording(msgspec.Struct, array_like=True, gc=False):
     model: str
     catalogue_version: int
     user_id: str | None
-    features: dict[str, Any]
+    features: Features
     ad_ids: list[str]
     model_pctr: bytes
     bids: bytes
     cpm_ranks: list[int]
-    candidate_features: list[dict[str, Any] | None] | None
+    candidate_features: list[Features] | None
     factors: bytes = b""
 
 
@@ -44,7 +47,7 @@ def segment_key(segment: str) -> str:
     return f"{FOLDER}/{segment[:HOUR_DIGITS]}/{segment}"
 
 
-def encode_recording(recording: Recording) -> bytes:
+def encode_recording(recording: Recording[Any]) -> bytes:
     try:
         return _encode(recording)
     except OverflowError:
@@ -72,7 +75,7 @@ class RecordingReader:
         self._files = files
         self._read = lru_cache(_CACHED_SEGMENTS)(self._read_uncached)
 
-    def find(self, request_ids: Collection[str]) -> Iterator[tuple[str, Recording | None]]:
+    def find(self, request_ids: Collection[str]) -> Iterator[tuple[str, Recording[msgspec.Raw] | None]]:
         """Each request's record, or None if its segment lacks it. It skips segments that are missing."""
         places: dict[str, list[str]] = {}
         for request_id in request_ids:
@@ -100,4 +103,4 @@ class RecordingReader:
         raise NotFound(key)
 
 
-_decode = msgspec.msgpack.Decoder(Recording).decode
+_decode = msgspec.msgpack.Decoder(Recording[msgspec.Raw]).decode

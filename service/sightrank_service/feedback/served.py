@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from sightrank.storage.ads import AdVersion
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.recordings import Recording, RecordingReader
 from sightrank_service.feedback.trained_models import TrainedModels
@@ -16,13 +15,13 @@ from sightrank_service.feedback.trained_models import TrainedModels
 Key = tuple[str, str]
 """An impression's request ID and ad ID."""
 
-_UNKNOWN_AD = AdVersion(0, "{}", None)
+_NO_FEATURES = msgspec.msgpack.encode(None)
+_change = itemgetter(0)
 _double, _float = struct.Struct("<d").unpack_from, struct.Struct("<f").unpack_from
-_json = msgspec.json.Encoder().encode
 
 
 class Served(msgspec.Struct, array_like=True, gc=False):
-    """`factor` is the live correction of `model_pctr`. The features are JSON, as they were sent."""
+    """`factor` is the live correction of `model_pctr`. An ad's features are JSON, the others MessagePack."""
 
     scored: float
     model: str
@@ -31,11 +30,11 @@ class Served(msgspec.Struct, array_like=True, gc=False):
     model_pctr: float
     bid: float
     is_cpm: bool
-    new_ad: bool
-    image_sha256: str | None
     request_features: bytes
     candidate_features: bytes
-    ad_features: str
+    ad_features: str = "{}"
+    image_sha256: str | None = None
+    new_ad: bool = True
 
 
 class Found(NamedTuple):
@@ -51,41 +50,39 @@ class ServedAds:
 
     def find(self, wanted: Mapping[str, Collection[str]]) -> Found:
         """`wanted` has the ads of each request. One that its request did not rank is not found."""
-        found, requests = Found({}, set(wanted)), []
+        found, versions_seen = Found({}, set(wanted)), []
         for request_id, recording in self._records.find(wanted):
             found.unwritten.remove(request_id)
-            if recording:
-                ranked = recording.ad_ids
-                # An ad that was ranked once for each of several bids was shown for its best.
-                ranks = {ad_id: ranked.index(ad_id) for ad_id in wanted[request_id] if ad_id in ranked}
-                ranked.clear()  # they are most of a record's memory
-                requests.append((request_id, recording, ranks))
-        if not requests:
-            return found
-        seen = [recording.catalogue_version for _, recording, _ in requests]
-        versions = self._ads.versions({ad for _, _, ranks in requests for ad in ranks}, min(seen), max(seen))
-        for request_id, recording, ranks in requests:
-            features = _json(recording.features)
-            for ad_id, rank in ranks.items():
+            for ad_id in wanted[request_id]:
+                if recording and (served := _served(recording, ad_id)):
+                    found.served[request_id, ad_id] = served
+                    versions_seen.append(recording.catalogue_version)
+        if versions_seen:
+            versions = self._ads.versions(
+                {ad_id for _, ad_id in found.served}, min(versions_seen), max(versions_seen)
+            )
+            for ((_, ad_id), served), seen in zip(found.served.items(), versions_seen, strict=True):
                 known = versions.get(ad_id, ())
-                place = bisect_right(known, recording.catalogue_version, key=itemgetter(0))
-                ad = known[place - 1] if place else _UNKNOWN_AD
-                found.served[request_id, ad_id] = self._served(recording, features, rank, ad_id, ad)
+                if place := bisect_right(known, seen, key=_change):
+                    _, served.ad_features, served.image_sha256 = known[place - 1]
+                served.new_ad = not self._models.get(served.model).row_of(ad_id, served.image_sha256)
         return found
 
-    def _served(self, recording: Recording, features: bytes, rank: int, ad_id: str, ad: AdVersion) -> Served:
-        (pctr,), sent = _double(recording.model_pctr, 8 * rank), recording.candidate_features
-        return Served(
-            recording.time,
-            recording.model,
-            recording.user_id,
-            _float(recording.factors, 4 * rank)[0] if recording.factors else 1.0,
-            pctr,
-            _double(recording.bids, 8 * rank)[0],
-            rank in recording.cpm_ranks,
-            not self._models.get(recording.model).row_of(ad_id, ad.image_sha256),
-            ad.image_sha256,
-            features,
-            _json(sent[rank]) if sent and sent[rank] else b"{}",
-            ad.features,
-        )
+
+def _served(recording: Recording[msgspec.Raw], ad_id: str) -> Served | None:
+    """What the record alone says. An ad that was ranked for several bids was shown for its best."""
+    try:
+        rank = recording.ad_ids.index(ad_id)
+    except ValueError:
+        return None
+    return Served(
+        recording.time,
+        recording.model,
+        recording.user_id,
+        _float(recording.factors, 4 * rank)[0] if recording.factors else 1.0,
+        _double(recording.model_pctr, 8 * rank)[0],
+        _double(recording.bids, 8 * rank)[0],
+        rank in recording.cpm_ranks,
+        bytes(recording.features),
+        bytes(recording.candidate_features[rank]) if recording.candidate_features else _NO_FEATURES,
+    )

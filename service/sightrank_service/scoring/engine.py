@@ -183,7 +183,7 @@ def _batches(jobs: list[_Job]) -> Iterator[list[_Job]]:
             start, size = end, 0
 
 
-def _recording(query: Query, ranking: Ranking, model: str, version: int) -> Recording:
+def _recording(query: Query, ranking: Ranking, model: str, version: int) -> Recording[Any]:
     cpm_ranks, features = [], None
     if query.cpm_indices or query.has_candidate_features:
         ranked = [query.request.candidates[index] for index in ranking.order.tolist()]

@@ -1,0 +1,200 @@
+"""The joiner, on simulated traffic: its speed, its losses at full load, and what a month of rows costs."""
+
+import json
+import os
+import random
+import signal
+import time
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event as Flag
+from threading import Thread
+
+import msgspec
+
+from benchmarks.harness import (
+    DRIVER_CORE,
+    SERVER_CORE,
+    http_requests,
+    interleaved,
+    pinned,
+    seconds_each,
+    sightrank,
+    wrk,
+)
+from benchmarks.pipelining import answers
+from benchmarks.workload import bodies
+from sightrank.api import Event, EventBatch
+from sightrank.clock import HOUR
+from tests.support.clock import Clock
+from tests.support.processes import children, eventually, run, run_json
+from tests.support.stores import S3, Postgres, Site
+
+RATE, LOAD_SECONDS, RECORD_BYTES, CLICK_RATE = 2_000, 60, 50_000_000, 0.03
+
+
+class _Answer(msgspec.Struct):
+    request_id: str
+
+
+class Traffic:
+    """Requests of 100 candidates from ever new users, and the events of some of each one's candidates."""
+
+    def __init__(self, server, key):
+        self._server, self._key, self._random, self._sent = server, key, random.Random(0), 0
+        self._bodies = bodies(100)
+        self._ads = [[each["ad_id"] for each in json.loads(body)["candidates"]] for body in self._bodies]
+
+    def events(self, requests, slots=1):
+        numbers, events = range(self._sent, self._sent + requests), []
+        self._sent += requests
+        sent = [self._bodies[n % len(self._ads)].replace(b':"u', b':"%d-' % n, 1) for n in numbers]
+        for number, answer in zip(
+            numbers, answers(self._server.port, http_requests(self._key, sent), _Answer), strict=True
+        ):
+            for position, ad_id in enumerate(
+                self._random.sample(sorted({*self._ads[number % len(self._ads)]}), slots)
+            ):
+                kinds = ("impression", "click")[: 1 + (self._random.random() < CLICK_RATE)]
+                events += [Event(kind, answer.request_id, ad_id, position=position) for kind in kinds]
+        return events
+
+    def post(self, events):
+        for start in range(0, len(events), 1_000):
+            body = msgspec.json.encode(EventBatch(events[start : start + 1_000]))
+            self._server.http.post("/v1/events", content=body).raise_for_status()
+
+
+def measure(workloads):
+    for stores in ("SQLite and a folder", "PostgreSQL and S3"):
+        for slots in (1, 3):
+            with _site(workloads, stores, click_window_seconds=2) as site:
+                yield f"{stores}: events joined, {slots} a request", _speed(site, slots)
+        for kills in (0, 5):
+            with _site(workloads, stores, record_max_bytes=RECORD_BYTES) as site:
+                yield f"{stores}: {RATE:,} requests/s, {kills} joiners killed", _under_load(site, kills)
+    yield "the live correction costs", _correction_cost(workloads)
+    yield from _a_month(workloads)
+
+
+@contextmanager
+def _site(workloads, stores, **settings):
+    """The server and its joiner share one core. The driver and any other stores have the second."""
+    deployment = workloads.deployment("default").copy("joining")
+    with ExitStack() as stack, pinned(DRIVER_CORE):
+        site = stack.enter_context(closing(Site(deployment, settings)))
+        if "S3" in stores:
+            stack.callback((postgres := Postgres()).remove)
+            stack.callback((s3 := S3(Path(stack.enter_context(TemporaryDirectory())))).kill)
+            os.environ.update(s3.variables)
+            site.move_to(database_url=postgres.create(), storage_url="s3://ads/joining")
+        with pinned(SERVER_CORE):
+            site.start("--role", "score", shed_after_ms=1_000)
+        site.servers[0].wait()
+        yield site
+
+
+def _is_joined(workspace):
+    return not workspace.inbox.backlog(time.time() + 1e9, ["new", "waiting"], 1_000)
+
+
+def _speed(site, slots, count=240_000):
+    traffic = Traffic(site.servers[0], site.shop.key)
+    events = [event for _ in range(count // slots // 2_000) for event in traffic.events(2_000, slots)]
+    time.sleep(2)
+    started = time.perf_counter()
+    traffic.post(events)
+    eventually(partial(_is_joined, site.workspace), 120)
+    return f"{len(events) / (time.perf_counter() - started):,.0f}/s"
+
+
+def _under_load(site, kills):
+    server, traffic, shown = site.servers[0], Traffic(site.servers[0], site.shop.key), 0
+    started, marks, lags = time.monotonic(), [], []
+    for tick in range(5 * LOAD_SECONDS):
+        traffic.post(traffic.events(RATE // 5))
+        marks.append((shown := shown + RATE // 5, time.monotonic()))
+        if kills and tick % (5 * LOAD_SECONDS // kills) == 25:
+            os.kill(children(server.process.pid)[0], signal.SIGKILL)
+        counted = server.metric("live_impressions") if tick % 2 else 0
+        lags += [time.monotonic() - moment for total, moment in marks if total <= counted]
+        marks = [mark for mark in marks if mark[0] > counted]
+        time.sleep(max(started + (tick + 1) / 5 - time.monotonic(), 0))
+    rate, log = shown / (time.monotonic() - started), site.shop.folder / "log"
+    rows = json.loads(site.run("events", "build", "--out", log, "--window", "0s", "--json").stdout)["rows"]
+    size = sum(file.size for file in site.workspace.impressions.files()) / rows
+    kept = f"{rows:,} rows of {shown:,}, {size:.0f} bytes each"
+    return f"at {rate:,.0f}/s, {kept}; in the metrics within {max(lags):.1f} s"
+
+
+def _correction_cost(workloads):
+    """Both servers follow one workspace, into which a third takes and joins 2,000 impressions a second."""
+    deployment, stop = workloads.deployment("default").copy("joining"), Flag()
+    requests, scorer = (
+        http_requests(deployment.key, bodies(100)),
+        partial(sightrank, deployment, "--role", "score"),
+    )
+    with (
+        scorer(cores=(DRIVER_CORE,), shed_after_ms=1_000) as source,
+        scorer(join=False) as on,
+        scorer(join=False, live_correction=False) as off,
+    ):
+        traffic = Traffic(source, deployment.key)
+        for _ in range(20):
+            traffic.post(traffic.events(500, 20))
+
+        def keep_showing():
+            while not stop.wait(0.5):
+                traffic.post(traffic.events(50, 20))
+
+        (thread := Thread(target=keep_showing)).start()
+        costs = interleaved(
+            {server: partial(_cpu_per_request, server, requests) for server in (on, off)}, rounds=15
+        )
+        stop.set()
+        thread.join()
+    return f"{1 - costs[off] / costs[on]:.1%} of the scorer's CPU, at 100 candidates"
+
+
+def _cpu_per_request(server, requests):
+    def used():
+        return sum(
+            int(path.read_text().split()[0])
+            for path in Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
+        )
+
+    before, answered = used(), server.metric("candidates_count")
+    wrk(server.port, requests, seconds=2)
+    return (used() - before) / (server.metric("candidates_count") - answered)
+
+
+def _a_month(workloads):
+    """Each day has 48,000 impressions."""
+    deployment = workloads.deployment("default").copy("joining")
+    clock, folder = Clock(deployment.folder), deployment.folder
+    build = partial(run_json, folder, "events", "build", "--out", folder / "log", **clock.variables)
+    settings = [
+        "--warm-start",
+        f"--set=data.log={folder / 'log'}",
+        "--set=train.epochs=1",
+        "--set=train.batch_size=4096",
+    ]
+    retrain = partial(run, folder, "train", workloads.tag_spec(), *settings, check=False, **clock.variables)
+    with sightrank(deployment, "--role", "score", shed_after_ms=1_000, **clock.variables) as server:
+        traffic = Traffic(server, deployment.key)
+        for day in range(1, 31):
+            for _ in range(24):
+                traffic.post(traffic.events(100, 20))
+                time.sleep(0.05)
+                clock.advance(HOUR)
+            eventually(partial(_is_joined, deployment.workspace()), 60)
+            building = seconds_each(build)
+            if day in (1, 2, 29, 30):
+                training = seconds_each(retrain)
+                if day % 2 == 0:
+                    yield (
+                        f"day {day}: events build; train --warm-start",
+                        f"{building:.1f} s; {training:.1f} s",
+                    )
