@@ -95,6 +95,28 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: Over 20% of candidates are not in the catalogue }
 
+      - alert: SightrankFeatureUnseen
+        expr: |
+          sum by (feature) (rate(sightrank_feature_values_total{state="unseen"}[15m]))
+            / sum by (feature) (rate(sightrank_feature_values_total[15m])) > 0.5
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "Most values of {{ $labels.feature }} are ones that training never saw" }
+
+      # Some features are often missing, so the share is compared with yesterday's.
+      - alert: SightrankFeatureMissing
+        expr: |
+          sum by (feature) (rate(sightrank_feature_values_total{state="missing"}[15m]))
+            / sum by (feature) (rate(sightrank_feature_values_total[15m]))
+          > (
+            clamp_max(0.3 + sum by (feature) (rate(sightrank_feature_values_total{state="missing"}[1h] offset 1d))
+              / (sum by (feature) (rate(sightrank_feature_values_total[1h] offset 1d)) > 0), 0.99)
+            or 0 * sum by (feature) (sightrank_feature_values_total) + 0.99
+          )
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.feature }} is missing from far more requests than yesterday, or from all" }
+
       - alert: SightrankUploadsSlow
         expr: |
           histogram_quantile(0.9, sum by (le) (rate(sightrank_request_seconds_bucket{route="/v1/ads/{ad_id}"}[5m])))

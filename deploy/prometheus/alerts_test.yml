@@ -175,3 +175,20 @@ tests:
           - { labels: '{alertname="SightrankJoinerLag"}', value: 1 }
           - { labels: '{alertname="SightrankImpressionsLost",reason="unrecorded"}', value: 1 }
           - { labels: '{alertname="SightrankClickTrackingShifted",model="m"}', value: 1 }
+
+  - name: A caller misspells one feature's values, and stops sending another
+    interval: 5m
+    input_series:
+      - { series: 'sightrank_model_workers{model="m",role="live"}', values: 1x330 }
+      - { series: 'sightrank_feature_values_total{feature="device",state="known"}', values: 0+10x330 }
+      - { series: 'sightrank_feature_values_total{feature="device",state="unseen"}', values: 0+90x330 }
+      - { series: 'sightrank_feature_values_total{feature="age",state="known"}', values: 0+100x310 31040+40x19 }
+      - { series: 'sightrank_feature_values_total{feature="age",state="missing"}', values: 0x310 60+60x19 }
+      - { series: 'sightrank_feature_values_total{feature="query",state="known"}', values: 0+20x330 }
+      - { series: 'sightrank_feature_values_total{feature="query",state="missing"}', values: 0+80x330 }
+    promql_expr_test:
+      - expr: max without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 27h
+        exp_samples:
+          - { labels: '{alertname="SightrankFeatureUnseen",feature="device"}', value: 1 }
+          - { labels: '{alertname="SightrankFeatureMissing",feature="age"}', value: 1 }

@@ -1,5 +1,6 @@
 """`train`: from a spec to a live model. It trains, exports, reports, publishes and promotes."""
 
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from sightrank.errors import Conflict, Invalid
 from sightrank.evaluation import Metrics, measure_groups
 from sightrank.features.ads import adopt_creatives
+from sightrank.progress import note
 from sightrank.registry.backfill import backfill
 from sightrank.registry.model_card import (
     AD_CLICKS,
@@ -25,6 +27,7 @@ from sightrank.spec import Spec
 from sightrank.storage.bundles import Bundle
 from sightrank.storage.workspace import Workspace
 from sightrank_export.ctr import export_model
+from sightrank_pipelines.patience import patiently
 from sightrank_pipelines.training_data import TrainingData, load_training_data
 from sightrank_training.ctr.ad_priors import ad_clicks, new_ad_strength
 from sightrank_training.ctr.batches import Batcher
@@ -32,6 +35,7 @@ from sightrank_training.ctr.checkpoint import load_learner, save_learner, stored
 from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.late_clicks import without_late_clicks
 from sightrank_training.ctr.data.selection import Selection
+from sightrank_training.ctr.data.stray_times import without_stray_times
 from sightrank_training.ctr.gate import Gate, daily_impressions, last_real_time
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.trainer import Trainer, Trial
@@ -46,6 +50,7 @@ class TrainingResult(NamedTuple):
     metrics: dict[str, Metrics]
     report: str
     refusals: list[str]
+    late_rows: int
 
 
 def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> TrainingResult | None:
@@ -55,34 +60,43 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
         spec = data.dataset.spec
         if live is None and not 0 < data.rows.summary.clicks < data.rows.summary.shown:
             raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
-        trainer, rows, gate = data.trainer(spec), data.rows, None
+        trainer, rows, gate, late_rows = data.trainer(spec), data.rows, None, 0
         if live:
+            late_rows = _late_rows(data, live)
             trainer, gate = _continuing(data, trainer, live)
             rows = gate.training
         else:
-            rows = without_late_clicks(rows)
+            rows = without_late_clicks(without_stray_times(rows))
         trial = trainer.trial(rows)
         learner, batcher = trainer.final(trial, rows)
         if rank() != 0:
             return None
         has_time = spec.data.time is not None
+        until = (gate.until if gate else last_real_time(rows.summary)) if has_time else None
         provenance = Provenance(
             rows=rows.summary.rows,
             daily_rows=daily_impressions((gate.fresh if gate else rows).summary, has_time),
             since=gate.since if gate else None,
-            until=(gate.until if gate else last_real_time(rows.summary)) if has_time else None,
+            until=until,
+            log_rows=None if until is None else data.rows_until(until),
             set_aside=gate.set_aside if gate else 0,
             parent=live.id if live else None,
             refusals=gate.refusals(learner, batcher) if gate else [],
             broken_span=gate.broken_span if gate else None,
         )
-        bundle = _publish(data, trainer, trial, learner, rows, provenance)
+        bundle = patiently(lambda: _publish(data, trainer, trial, learner, rows, provenance))
     promoted = promote and not provenance.refusals
     if promoted:
-        _promote(workspace, bundle.id, live)
-    report = str(bundle.path(REPORT))
+        patiently(lambda: _promote(workspace, bundle.id, live))
+    report = str(patiently(lambda: bundle.path(REPORT)))
     return TrainingResult(
-        bundle.id, promoted, trainer.encoders.codebook, bundle.details["metrics"], report, provenance.refusals
+        bundle.id,
+        promoted,
+        trainer.encoders.codebook,
+        bundle.details["metrics"],
+        report,
+        provenance.refusals,
+        late_rows,
     )
 
 
@@ -93,6 +107,21 @@ def _live_to_continue(workspace: Workspace, spec: Spec) -> ModelCard:
             f"--warm-start needs the features and [model] that {live.id} has; train without it to change them"
         )
     return live
+
+
+def _late_rows(data: TrainingData, live: ModelCard) -> int:
+    """Counts the rows that the live model has not seen, but which are too old for a warm start to take."""
+    before = live.details.training
+    if before.until is None or not data.dataset.spec.data.time or not (old := data.rows_until(before.until)):
+        return 0
+    moment = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(before.until))
+    if before.log_rows is None or old < before.log_rows:
+        # This is another log than the live model's, so there is no telling which of its rows it saw.
+        note(f"Passed over {old:,} rows dated up to {moment}, which is as far as {live.id} was trained")
+        return 0
+    if late := old - before.log_rows:
+        note(f"Passed over {late:,} late rows, dated up to {moment}; only a first training takes them")
+    return late
 
 
 def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[Trainer, Gate]:
@@ -152,6 +181,6 @@ def _publish(
 
 
 def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:
-    if parent and workspace.deployments.current().live != parent.id:
+    if parent and workspace.deployments.current().live not in (parent.id, model_id):
         raise Conflict(f"{model_id} continues {parent.id}, which is no longer live, so it was not promoted")
     promote(workspace, model_id)

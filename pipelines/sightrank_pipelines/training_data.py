@@ -34,10 +34,15 @@ class TrainingData:
     file_ads: list[Ad]
     ad_columns: list[str]
     catalogue: dict[str, Ad]
+    unread_rows: int
+    """The rows of the built files that the live model has seen."""
 
     @cached_property
     def rows(self) -> Selection:
         return Selection(self.dataset)
+
+    def rows_until(self, moment: float) -> int:
+        return self.unread_rows + sum(int((block["time"] <= moment).sum()) for block in self.rows)
 
     def all_ads(self) -> list[Ad]:
         """The log's versions of its ads, and the catalogue's."""
@@ -77,7 +82,7 @@ def load_training_data(
     workspace: Workspace, spec: Spec, live: ModelCard | None = None
 ) -> Iterator[TrainingData]:
     """`live` is the model that a warm start continues. The dataset's own spec is the one to train by."""
-    spec, paths = _unseen_files(spec, live)
+    spec, paths, unread_rows = _unseen_files(spec, live)
     data = spec.data
     ad_features = [] if data.ads else spec.names("ad")
     log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features, paths=paths)
@@ -93,18 +98,19 @@ def load_training_data(
             file_ads = dataset.latest_ads(merged_catalogue(workspace, []))
         catalogue = from_first(lambda: merged_catalogue(workspace, file_ads))
         dataset.resolve(catalogue)
-        yield TrainingData(workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue)
+        yield TrainingData(workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue, unread_rows)
 
 
-def _unseen_files(spec: Spec, live: ModelCard | None) -> tuple[Spec, list[Path]]:
+def _unseen_files(spec: Spec, live: ModelCard | None) -> tuple[Spec, list[Path], int]:
     """Passes over the built files that the live model has seen. They have times, whatever the spec says."""
     built = {path: built_metadata(path) for path in find_files(spec.data.log)}
     if not spec.data.time and all(built.values()):
         timed = spec.data.model_copy(update={"time": column_for("time", spec.features)})
         spec = spec.model_copy(update={"data": timed})
     if not (spec.data.time and live and (until := live.details.training.until)):
-        return spec, list(built)
+        return spec, list(built), 0
     unseen = [
         path for path, found in built.items() if not (found and ends_before(found, spec.data.time, until))
     ]
-    return spec, unseen or list(built)[-1:]
+    unseen = unseen or list(built)[-1:]
+    return spec, unseen, sum(found.num_rows for path, found in built.items() if found and path not in unseen)

@@ -140,7 +140,11 @@ class Service:
         gauge("model_workers", "Workers serving each model", models, "model", "role", summed=True)
         gauge("model_age_seconds", "Time since a serving model was trained", ages, "model")
         gauge("model_load_failed", "Deployed models that are not serving", failures, "model", "reason")
-        gauge("catalogue_ads", "Ads in memory", lambda: len(s.ad_tables) if (s := router.serving.live) else 0)
+        gauge(
+            "catalogue_ads",
+            "Ads that can be scored",
+            lambda: len(s.ad_tables) if (s := router.serving.live) else 0,
+        )
         gauge("catalogue_lag_seconds", "Time since the last sync", lambda: time.monotonic() - feed.synced_at)
         gauge("database_down", "1 if the database is not answering", lambda: not feed.database_answers())
         gauge("redis_down", "1 if Redis is set and failing", lambda: self.workspace.cache.failing)

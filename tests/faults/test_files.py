@@ -2,14 +2,17 @@ import json
 import random
 import resource
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 from PIL import Image
 
 from sightrank.storage.creatives import creative_key
 from sightrank.storage.encodings import content_hash
+from sightrank_pipelines.train import train
 from tests.support.processes import COMMAND, environment, eventually
 from tests.support.shapes import shapes
+from tests.support.simulation import impressions, spec_for
 from tests.support.stores import frozen
 from tests.support.traffic import accepted, assert_try_again, knows, put
 
@@ -73,3 +76,14 @@ def test_a_hung_file_store_refuses_pictures_and_loses_no_recorded_request(cluste
     built = cluster.run("events", "build", "--out", tmp_path / "log", "--window", "0s", "--json")
     assert json.loads(built.stdout)["rows"] == 1
     assert cluster.workspace.ads.get("ad1", None).features == {"price": 2}, "the refused upload landed late"
+
+
+def test_a_finished_training_waits_for_the_file_store_to_come_back(workspace, tmp_path, capfd):
+    (blocked := workspace.folder / "bundles").write_text("a file, where a folder must go")
+    spec = spec_for(tmp_path, impressions(2_000), train={"epochs": 1})
+    said = []
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(train, workspace, spec, False, True)
+        eventually(lambda: "Trying again" in (said.append(capfd.readouterr().err) or "".join(said)), 300)
+        blocked.unlink()
+    assert training.result().model == workspace.deployments.current().live

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sightrank.api import Candidate, ScoreRequest
 from sightrank.encoders.runtime import open_encoder
-from sightrank.errors import Invalid
+from sightrank.errors import Invalid, Unavailable
 from sightrank.registry.promotion import promote
 from sightrank.spec import load_spec
 from sightrank.storage.ads import Ad
@@ -70,3 +70,36 @@ def test_an_upload_that_a_promotion_overtakes_is_encoded_for_the_new_model_too(s
         encoder = open_encoder(workspace, codebook)
         [expected] = encoder.encode([encoder.prepare(picture)])
         assert workspace.encodings.of(codebook, record.image_sha256).ids == expected.ids
+
+
+def test_memory_follows_the_live_ads_and_a_deleted_one_is_never_ranked(loop):
+    ads, before = loop.workspace.ads, loop.pctr("ad1")
+    for month in range(6):
+        batch = [Ad(f"{month}-{number}") for number in range(1_500)]
+        ads.refresh(batch)
+        loop.step()
+        ads._write(batch, lambda ad, _: Ad(ad.ad_id, deleted=True))
+        loop.step()
+        assert loop.service.engine.router.serving.live.ad_tables.index.size < 120 + 2_200
+    ads.upload([Ad("0-1")], None, lambda _: None, claim=True)
+    loop.step()
+    answer = loop.score(["0-0", "0-1", "5-0", "never", "ad1"], "stranger")
+    assert (answer.deleted_ads, answer.unknown_ads) == (["0-0", "5-0"], ["never"])
+    assert ({result.ad_id for result in answer.results}, loop.pctr("ad1")) == (
+        {"0-1", "never", "ad1"},
+        before,
+    )
+
+
+def test_an_overloaded_worker_sheds_requests_and_scores_none_without_its_profile(shop):
+    workspace, users = shop.workspace(role="score", shed_after_ms=1, profile_deadline_ms=3), range(1_500)
+    workspace.users.put("u1", {"age": 70})
+
+    async def flood():
+        requests = [ScoreRequest([Candidate(f"ad{n}", 1) for n in range(100)], f"u{user}") for user in users]
+        return await asyncio.gather(*map(service.engine.score, requests), return_exceptions=True)
+
+    with running(workspace) as service:
+        answers = [answer for _ in range(3) for answer in asyncio.run(flood())]
+    assert Unavailable in {*map(type, answers)}
+    assert not [answer for answer in answers if not isinstance(answer, Unavailable) and answer.profile]

@@ -153,3 +153,15 @@ def test_metrics_count_requests_in_buckets_under_a_millisecond_and_hold_no_ids(s
     page = server.client(None).get("/metrics").text
     assert 'sightrank_request_seconds_bucket{le="0.00025",route="/v1/score"}' in page
     assert "secret" not in page
+
+
+def test_each_features_missing_and_unseen_values_are_counted(shop, serve):
+    server = serve(shop, "--role", "score")
+    server.score(["ad1"], features={"device": "Phone", "interests": ["new", "fast", "typo"], "age": 30})
+
+    def shares(feature):
+        states = ("known", "missing", "unseen")
+        return [server.metric("feature_values_total", feature=feature, state=state) for state in states]
+
+    assert [*map(shares, ("age", "query", "device", "slot"))] == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 1, 0]]
+    assert shares("interests") == pytest.approx([2 / 3, 0, 1 / 3])

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from safetensors import safe_open
 
+from sightrank.arrays import sigmoid
 from sightrank.errors import Conflict, NotFound
 from sightrank.features.ads import EncoderVersions
 from sightrank.features.pairs import Pairs
@@ -40,6 +41,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     until: float | None
     set_aside: int = 0
     """How many of the rows at exactly `until` it has not seen, where a log's times are coarse."""
+    log_rows: int | None = None
+    """How many rows up to `until` its log had. Any more that a later log has there came late."""
     parent: str | None = None
     refusals: list[str] = []
     broken_span: tuple[float, float] | None = None
@@ -113,12 +116,11 @@ class ModelCard:
         unknown = starts[self.schema.data.ad_id]
         if bundle.manifest.format > 1:
             return AdPriors(self.details.new_ad_strength, np.load(bundle.path(AD_CLICKS)), unknown)
-        # Format 1 kept only each ad's impressions, so they count at the log's own click rate.
+        # Format 1 kept only each ad's impressions, so they count at the model's base rate.
         with safe_open(bundle.path(CHECKPOINT), "numpy") as checkpoint:
             end = min((row for row in starts.values() if row > unknown), default=None)
             impressions = checkpoint.get_tensor("layout/counts")[unknown:end]
-        validation = self.details.metrics["all"]
-        rate = validation["clicks"] / max(validation["rows"], 1)
+            rate = sigmoid(checkpoint.get_tensor("bias"))
         return AdPriors(self.details.new_ad_strength, rate * impressions, unknown)
 
     @property

@@ -84,7 +84,8 @@ class Ads:
         return (ad for page in self.changed() for ad in page if not ad.deleted)
 
     def count(self) -> int:
-        return int(self._database.column(sa.select(sa.func.count()).select_from(_table))[0])
+        """Deleted ads are left out."""
+        return int(self._database.column(sa.select(sa.func.count()).where(~_table.c.deleted))[0])
 
     def versions(self, ad_ids: Iterable[str], first: int, last: int) -> dict[str, list[AdVersion]]:
         """Each ad's versions that were current at some change from `first` to `last`, oldest first."""

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from threading import Event
 from typing import Any
@@ -60,6 +60,11 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         value: bytes | None = self._attempt(lambda client: client.get(f"sightrank:{key}"))
         return value
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        return self._attempt(lambda client: client.mget([f"sightrank:{key}" for key in keys])) or [
+            None
+        ] * len(keys)
 
     def put(self, entries: Mapping[str, bytes], seconds: int) -> None:
         def write(client: redis.Redis) -> None:

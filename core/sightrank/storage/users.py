@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ BUCKET_DIGITS = 4
 _table, _erased = schema.users, schema.erased_users
 _HAS_PROFILE = _table.c.features.is_not(None)
 _PROFILES = sa.select(_table.c.sha256, _table.c.features).where(_HAS_PROFILE)
+# All in one row, since a driver gives up the GIL at each row, and a busy scorer is slow to hand it back.
+_PROFILE_LINES = sa.select(sa.func.aggregate_strings(_table.c.sha256 + " " + _table.c.features, "\n"))
 _CACHE_SECONDS = 600
 
 
@@ -42,7 +45,7 @@ class Erasures(NamedTuple):
         return self.times.get(_salted(self.salt, content_hash(user_id)), -math.inf)
 
 
-class _Cached(msgspec.Struct, array_like=True):
+class CachedProfile(msgspec.Struct, array_like=True):
     read_at: float
     features: dict[str, Any] | None
 
@@ -60,17 +63,34 @@ class Users:
         rows = self._database.rows(_PROFILES.where(_table.c.sha256 == content_hash(user_id)))
         return msgspec.json.decode(rows[0].features, type=dict) if rows else None
 
-    def get_cached(self, user_id: str, read_after: float) -> dict[str, Any] | None:
-        """Takes Redis's copy only if it was read from the database after the given time."""
-        key = _cache_key(content_hash(user_id))
-        try:
-            if (entry := msgspec.json.decode(self._cache.get(key) or b"", type=_Cached)).read_at > read_after:
-                return entry.features
-        except msgspec.DecodeError:
-            pass
-        entry = _Cached(time.time(), self.get(user_id))
-        self._cache.put({key: msgspec.json.encode(entry)}, _CACHE_SECONDS)
-        return entry.features
+    def get_cached(self, read_after: Mapping[str, float]) -> dict[str, CachedProfile]:
+        """Profiles by user hash. Redis's copy counts only if the database gave it after the given time."""
+        found = {}
+        for sha256, copy in zip(
+            read_after, self._cache.get_many([*map(_cache_key, read_after)]), strict=True
+        ):
+            with suppress(msgspec.DecodeError):
+                if (
+                    copy
+                    and (entry := msgspec.json.decode(copy, type=CachedProfile)).read_at > read_after[sha256]
+                ):
+                    found[sha256] = entry
+        if missing := read_after.keys() - found.keys():
+            now = time.time()
+            with self._database.connect() as connection:
+                texts = [
+                    text for (text,) in rows_in(connection, _PROFILE_LINES, _table.c.sha256, missing) if text
+                ]
+            stored = dict(line.split(" ", 1) for text in texts for line in text.split("\n"))
+            fresh = {
+                sha256: CachedProfile(now, msgspec.json.decode(stored.get(sha256, "null")))
+                for sha256 in missing
+            }
+            self._cache.put(
+                {_cache_key(key): msgspec.json.encode(each) for key, each in fresh.items()}, _CACHE_SECONDS
+            )
+            found |= fresh
+        return found
 
     def put(self, user_id: str, features: Mapping[str, Any]) -> None:
         sha256 = content_hash(user_id)

@@ -41,6 +41,8 @@ class ServiceMetrics:
         self.shed = counter("shed_requests", "Requests refused because the worker was overloaded")
         self.encodings = cache(counter("encoding_lookups", "Where encodings came from", ["source"]).labels)
         self.profiles = cache(counter("profile_lookups", "Lookups of stored profiles", ["result"]).labels)
+        values = counter("feature_values", "Features' values in a sample of requests", ["feature", "state"])
+        self.feature_values = cache(values.labels)
         self.events = cache(counter("events", "Events accepted", ["type"]).labels)
         self.times_replaced = counter("event_times_replaced", "Events whose time could not be right")
         self.unrecorded = counter("unrecorded_requests", "Scored requests whose record could not be stored")

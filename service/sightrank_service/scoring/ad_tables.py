@@ -6,7 +6,7 @@ from threading import Lock
 import numpy as np
 
 from sightrank.arrays import Array, Arrays
-from sightrank_service.scoring.index import AdIndex
+from sightrank_service.scoring.index import AdIndex, hashes_of
 
 
 class AdTables:
@@ -17,10 +17,26 @@ class AdTables:
         self.tables = unknown
         self.index = AdIndex(1)
         self.deleted = np.zeros(1, bool)
+        self._long_gone = np.zeros(0, np.int64)
+        """The sorted hashes of the deleted ads that have no row."""
         self._grow(expected_ads + expected_ads // 32 + 1_024)
 
     def __len__(self) -> int:
-        return self.index.size - 1
+        """The ads that are not deleted."""
+        return self.index.size - 1 - int(np.count_nonzero(self.deleted))
+
+    def are_deleted(self, ad_ids: list[str], rows: Array) -> Array:
+        deleted = self.deleted.take(rows)
+        if len(self._long_gone) and np.count_nonzero(rows) < len(rows):
+            hashes = hashes_of([ad_ids[place] for place in np.flatnonzero(rows == 0).tolist()])
+            deleted[rows == 0] = (
+                self._long_gone.take(self._long_gone.searchsorted(hashes), mode="clip") == hashes
+            )
+        return deleted
+
+    def add_long_gone(self, hashes: Array) -> None:
+        """Remembers deleted ads in eight bytes each, by their `hashes_of`."""
+        self._long_gone = np.sort(np.concatenate([self._long_gone, hashes]), kind="stable")
 
     def locate(self, ad_ids: list[str]) -> Array:
         """Rows for a history, in which a deleted ad counts as unknown."""

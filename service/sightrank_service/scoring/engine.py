@@ -6,7 +6,7 @@ The requests that arrive in one turn of the event loop are scored together, with
 import time
 from asyncio import sleep
 from collections.abc import Callable, Iterator
-from time import monotonic, perf_counter, thread_time
+from time import monotonic, perf_counter, process_time, thread_time
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -33,6 +33,7 @@ _BATCH_BYTES = 48 << 10
 _CANDIDATE_BYTES = 32
 _BURST_SECONDS = 0.1
 _BURST_REFILL = 0.01
+_OVERLOAD_SECONDS, _SATURATED = 1.0, 0.9
 
 log = structlog.get_logger()
 
@@ -66,7 +67,7 @@ class Engine:
         self._budget_seconds = workspace.settings.shed_after_ms / 1000
         self._pending: list[_Job] = []
         self._credit_seconds, self._credited = _BURST_SECONDS, monotonic()
-        self._behind, self._sampled = False, 0
+        self._behind, self._overloaded_until, self._sampled = False, 0.0, 0
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
         """Scores and ranks one request. A refusal raises a `SightrankError`."""
@@ -103,14 +104,19 @@ class Engine:
         credit = min(self._credit_seconds + _BURST_REFILL * (now - self._credited), _BURST_SECONDS)
         for batch in _batches(jobs[::-1]):  # newest first, so that those shed are the most likely to be late
             if overrun > credit:
-                self._metrics.shed.inc(len(batch))
                 for job in batch:
-                    job.waiting, job.error = False, Unavailable("this worker is overloaded; try again")
+                    job.waiting, job.error = False, self._shed()
             else:
                 self._run_batch(batch)
                 overrun = thread_time() - started - self._budget_seconds
         self._credit_seconds, self._credited = max(credit - max(overrun, 0), 0), now
         self._behind = overrun > -self._budget_seconds / 2
+        if self._behind:
+            self._overloaded_until = monotonic() + _OVERLOAD_SECONDS
+
+    def _shed(self) -> Unavailable:
+        self._metrics.shed.inc()
+        return Unavailable("this worker is overloaded; try again")
 
     def _run_batch(self, jobs: list[_Job]) -> None:
         """Leaves a job with neither an answer nor an error if it needs its user's profile first."""
@@ -124,10 +130,11 @@ class Engine:
             except Exception as error:
                 job.error = _explained(error)
                 continue
-            if not (wants_profile and query.user_id) or scorer.request_features <= query.features.keys():
-                groups.setdefault((scorer, len(query.ad_ids) <= scorer.small_request), []).append(
-                    (job, query)
-                )
+            if wants_profile and query.user_id and not scorer.request_features <= query.features.keys():
+                if (profile := self.profiles.remembered(query.user_id, scorer.model.card)) is None:
+                    continue
+                query.features = profile | query.features
+            groups.setdefault((scorer, len(query.ad_ids) <= scorer.small_request), []).append((job, query))
         self._metrics.stages("parsing").observe((perf_counter() - started) / len(jobs))
         for (scorer, _), group in groups.items():
             self._score(scorer, group)
@@ -162,15 +169,21 @@ class Engine:
         return response
 
     async def _add_profile(self, job: _Job) -> None:
+        """Goes on without the profile if a store is slow. If this worker is, it sheds the request."""
         assert job.query and job.query.user_id
-        started, profile = perf_counter(), await self.profiles.read(job.query.user_id)
-        if profile is None:
-            job.lacks_profile = True
+        started, used, card = perf_counter(), process_time(), self.router.choose(job.query.user_id).model.card
+        profile = await self.profiles.read(job.query.user_id, card)
+        waited = perf_counter() - started
+        if profile is not None:
+            self._metrics.stages("profile").observe(waited)
+            job.query.features = profile | job.query.features
             return
-        self._metrics.stages("profile").observe(perf_counter() - started)
-        declared = self.router.choose(job.query.user_id).model.card.schema.features
-        stored = {n: declared[n].kind.parse_stored(v) if n in declared else v for n, v in profile.items()}
-        job.query.features = stored | job.query.features
+        if waited > self._budget_seconds and process_time() - used > _SATURATED * waited:
+            self._overloaded_until = monotonic() + _OVERLOAD_SECONDS
+        if monotonic() < self._overloaded_until and self._feed.database_answers():
+            raise self._shed()
+        self._metrics.profiles("unavailable").inc()
+        job.lacks_profile = True
 
 
 def _batches(jobs: list[_Job]) -> Iterator[list[_Job]]:

@@ -13,7 +13,7 @@ from sightrank.arrays import Array
 _SLOTS_PER_AD = 7
 
 
-def _hashes(ad_ids: Sequence[str]) -> Array:
+def hashes_of(ad_ids: Sequence[str]) -> Array:
     return np.fromiter(map(hash, ad_ids), np.int64, len(ad_ids))
 
 
@@ -31,7 +31,7 @@ class AdIndex:
         self.size = 1
 
     def find(self, ad_ids: Sequence[str]) -> Array:
-        hashes = _hashes(ad_ids)
+        hashes = hashes_of(ad_ids)
         slots = hashes & self._mask
         rows: Array = self._slots.take(slots) ^ hashes ^ slots
         (missed,) = (rows & ~self._mask).nonzero()
@@ -44,7 +44,7 @@ class AdIndex:
         """The rows of distinct IDs. An ID that has none gets the next free one."""
         rows = self.find(ad_ids)
         new = rows == 0
-        rows[new] = self._append(_hashes(ad_ids)[new])
+        rows[new] = self._append(hashes_of(ad_ids)[new])
         return rows
 
     def resized(self, capacity: int) -> "AdIndex":

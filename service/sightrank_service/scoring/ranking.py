@@ -56,7 +56,7 @@ def rank_all(
         unknown: list[str] = []
         withdrawn: list[str] = []
         if not all_ordinary:
-            unknown = _named(ad_ids, rows[start:end] == 0)
+            unknown = _named(ad_ids, (rows[start:end] == 0) & ~deleted[start:end])
             if withdrawn := _named(ad_ids, deleted[start:end]):
                 order = order[~deleted[start:end][order]]
         if request.floor_cpm:

@@ -72,7 +72,9 @@ class ModelRouter:
         """Loads the deployed models. If the live one does not load, the one before it keeps serving."""
         wanted, restores = self._feed.config.deployment, self._feed.restores
         self.failures = {m: why for m, why in self.failures.items() if m in (wanted.live, wanted.canary)}
-        current = {s.model.id: s for s in self.serving.scorers if restores == self._restores}
+        current = {
+            s.model.id: s for s in self.serving.scorers if restores == self._restores and not s.is_bloated
+        }
         live = self._load(wanted.live, current)
         if wanted.live and not live:
             fallback = self.serving.live.model.id if self.serving.live else wanted.previous

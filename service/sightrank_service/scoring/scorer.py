@@ -1,7 +1,7 @@
 """Scores and ranks requests, several at a time, so that they share each step's fixed costs."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from time import perf_counter, time
 from typing import Any
 
@@ -10,14 +10,19 @@ import numpy as np
 from sightrank.arrays import Array, Arrays, sigmoid
 from sightrank.features.types import Lookups, Time
 from sightrank.parallel import batched
+from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.metrics import ServiceMetrics
+from sightrank_service.runtime.pacing import Throttle
 from sightrank_service.scoring.corrections import Corrections
+from sightrank_service.scoring.feature_health import count_values
+from sightrank_service.scoring.index import hashes_of
 from sightrank_service.scoring.model import Model
 from sightrank_service.scoring.query import Query
 from sightrank_service.scoring.ranking import Ranking, Scored, rank_all
 
 _SMALL_REQUEST, _SMALL_WITH_A_DOT_PRODUCT = 16, 200
+_MIN_DEAD_ROWS = 2_000
 _NO_FEATURES: dict[str, Any] = {}
 
 
@@ -28,7 +33,7 @@ class Scorer:
         self.model = Model(workspace, model_id, pause)
         self.ad_tables = self.model.new_ad_tables(workspace.ads.count())
         self.corrections = Corrections(workspace.evidence, model_id, self.ad_tables)
-        self.catalogue_version = -1
+        self.catalogue_version, self._sampling = -1, Throttle(share=0.003, longest_rest_seconds=1)
         self._ads, self._lookups = workspace.ads, Lookups(self.ad_tables.locate)
         self._user_column = self.model.card.schema.data.user_id
         is_cheap = self.model.card.kind in ("factorized", "two_tower", "lr")
@@ -42,17 +47,36 @@ class Scorer:
 
     def catch_up(self, head: int, pause: Callable[[], None], step: int) -> None:
         """Applies the ads' changes up to `head`, calling `pause` after every `step` ads."""
-        pages = self._ads.changed(self.catalogue_version, head, 8 * step)
+        pages, tables, gone = self._ads.changed(self.catalogue_version, head, 8 * step), self.ad_tables, []
         steps = (ads for page in pages for ads in batched(page, step))
-        for ads, following in pairwise(chain(steps, [[]])):
-            pause()
+        try:
+            for ads, following in pairwise(chain(steps, [[]])):
+                pause()
+                # A deleted ad that has no row gets none.
+                if deleted := [ad.ad_id for ad in ads if ad.deleted]:
+                    rowless = {*compress(deleted, tables.index.find(deleted) == 0)}
+                    gone.append(hashes_of([*rowless]))
+                    ads = [ad for ad in ads if ad.ad_id not in rowless]
+                self._put(ads, following[0].change - 1 if following else head)
+        finally:
+            if gone:
+                tables.add_long_gone(np.concatenate(gone))
+        self.catalogue_version = head
+
+    def _put(self, ads: list[Ad], version: int) -> None:
+        if ads:
             parts = self.model.ad_parts(ads)
             self.ad_tables.reserve(len(ads))
             with self.ad_tables.lock:
                 replaced = self.ad_tables.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
                 self.corrections.restart(replaced)
-                self.catalogue_version = following[0].change - 1 if following else head
-        self.catalogue_version = head
+                self.catalogue_version = version
+
+    @property
+    def is_bloated(self) -> bool:
+        """Whether so many rows are deleted ads' that loading the model again is worth it."""
+        live = len(self.ad_tables)
+        return self.ad_tables.index.size - live > max(live / 2, _MIN_DEAD_ROWS)
 
     def rank(self, queries: Sequence[Query], metrics: ServiceMetrics) -> tuple[int, list[Ranking]]:
         """Returns the catalogue's version and the rankings. The queries must be all small or all large."""
@@ -62,7 +86,7 @@ class Scorer:
         ad_ids = [*chain.from_iterable(query.ad_ids for query in queries)]
         with self.ad_tables.lock:
             version, rows = self.catalogue_version, self.ad_tables.index.find(ad_ids)
-            deleted, factors = self.ad_tables.deleted.take(rows), self.corrections.factors(rows)
+            deleted, factors = self.ad_tables.are_deleted(ad_ids, rows), self.corrections.factors(rows)
             request, candidates = self._encode(queries, rows, counts)
             encoded = perf_counter()
             pctr = sigmoid(self._logits(request, candidates, counts, starts))
@@ -73,6 +97,7 @@ class Scorer:
                 moved = self.model.positions.moved(ranking.pctr[:, None], np.array(positions))
                 for result, pctr_at in zip(ranking.results, moved.tolist(), strict=True):
                     result.pctr_at = pctr_at
+        self._sampling.run(lambda: count_values(self.model.feature_map, queries[-1], metrics))
         metrics.stages("features").observe((encoded - started) / len(queries))
         metrics.stages("model").observe((scored - encoded) / len(queries))
         metrics.stages("ranking").observe((perf_counter() - scored) / len(queries))

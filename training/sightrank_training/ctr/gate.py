@@ -15,6 +15,7 @@ from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import Scored
 from sightrank_training.ctr.data.late_clicks import LEAST_REAL_RATIO, SHIFT_DAYS, without_late_clicks
 from sightrank_training.ctr.data.selection import Selection, Summary
+from sightrank_training.ctr.data.stray_times import without_stray_times
 from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.predicting import score
 from sightrank_training.ctr.trainer import MIN_ROWS
@@ -25,8 +26,9 @@ _VOLUME_FACTOR, _FIRST_VOLUME = 4, 1 / 50
 
 
 def daily_impressions(summary: Summary, has_time: bool) -> float:
-    days = (summary.last_time - summary.first_time) / DAY if has_time else 1
-    return float(summary.impressions.sum()) / max(days, 1)
+    """Goes by the middle of the rows, since a few may be dated years ago."""
+    days = np.ptp(np.quantile(summary.sample["time"], [0.01, 0.99])) / 0.98 / DAY if has_time else 1
+    return float(summary.impressions.sum()) / max(float(days), 1)
 
 
 def last_real_time(summary: Summary) -> float:
@@ -50,7 +52,7 @@ class Gate:
         self._has_time, before = rows.dataset.spec.data.time is not None, live.details.training
         self.since = since = before.until if self._has_time else None
         unseen = rows if since is None else rows.where(rows.after(since, before.set_aside))
-        self.fresh = without_late_clicks(unseen, however_many=False)
+        self.fresh = without_late_clicks(without_stray_times(unseen), however_many=False)
         self._expected = self._by_live(self.fresh)
         has_shifted = self.fresh.summary.rows and self.fresh.has_days and _has_shifted(self._expected)
         if not has_shifted:
