@@ -70,15 +70,15 @@ def _prune_creatives(workspace: Workspace, oldest: float) -> int:
     stale = [file for file in workspace.files.list("creatives") if file.modified < oldest]
     cards = model_cards(workspace) if stale else []
     used = {ad.image_sha256 for card in cards for ad in read_file_ads(workspace.bundles.open(card.id))}
-    removed = 0
+    removed: set[str] = set()
     used.update(ad.image_sha256 for page in (workspace.ads.changed() if stale else ()) for ad in page)
     # Only a few are deleted at a time, since every other writer waits meanwhile.
     for batch in batched((file for file in stale if file.key.rpartition("/")[2] not in used), 20):
-        keys = {file.key.rpartition("/")[2]: file.key for file in batch}
+        hashes = {file.key: file.key.rpartition("/")[2] for file in batch}
         # Under the writers' lock, no upload can start to use a picture between the check and the deletion.
         with workspace.database.change("ads") as (connection, _):
             for column in (schema.ads.c.image_sha256, schema.past_ads.c.image_sha256):
-                used.update(connection.scalars(sa.select(column).where(column.in_(keys))))
-            workspace.files.delete(*(unused := [key for sha256, key in keys.items() if sha256 not in used]))
-            removed += len(unused)
-    return removed
+                used.update(connection.scalars(sa.select(column).where(column.in_(hashes.values()))))
+            workspace.files.delete(*(key for key, sha256 in hashes.items() if sha256 not in used))
+            removed |= set(hashes.values()) - used
+    return len(removed)

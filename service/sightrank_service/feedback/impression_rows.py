@@ -93,6 +93,9 @@ def fetched(workspace: Workspace, files: Sequence[ImpressionFile]) -> Iterator[d
             raise Conflict(f"{file.key} is from a newer Sightrank; upgrade this one")
         return {file.key: path}
 
+    if not files:
+        yield {}
+        return
     with workspace.scratch() as scratch:
         yield {key: path for found in overlapped(fetch, files) for key, path in found.items()}
 

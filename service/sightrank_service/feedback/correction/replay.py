@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
@@ -62,7 +61,7 @@ class Replayer:
         files.sort(key=lambda file: -file.written)
         before = accumulate((file.impressions for file in files), initial=0)
         newest = files[: len([*takewhile(lambda count: count < _MAX_IMPRESSIONS, before)])]
-        with fetched(workspace, newest) if newest else nullcontext({}) as paths:
+        with fetched(workspace, newest) as paths:
             cohorts = [*self._cohorts(model, trained, list(paths.values()), since)] if paths else []
         start = min((cohort.first for cohort in cohorts), default=time.time())
         entries = {CohortEntry.new(model.model, model.after_batch + 1, each.last): each for each in cohorts}

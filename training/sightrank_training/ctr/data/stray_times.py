@@ -18,7 +18,5 @@ def without_stray_times(rows: Selection) -> Selection:
     if not len(gaps := np.flatnonzero(np.diff(newest) > DAY)):
         return rows
     kept = rows.where(lambda block: block["time"] <= newest[gaps[0]] + DAY)
-    note(
-        f"Left out {rows.summary.rows - kept.summary.rows:,} rows that are dated over a day after all the others"
-    )
+    note(f"Left out {rows.summary.rows - kept.summary.rows:,} rows dated over a day after all the others")
     return kept
