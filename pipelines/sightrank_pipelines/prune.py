@@ -23,9 +23,6 @@ def prune(workspace: Workspace) -> dict[str, int]:
     settings, now = workspace.settings, time.time()
     # Files go first: on a full disk that makes the room which the other steps need.
     removed = {"events": enforce_limits(workspace), "recorded_bytes": RecordingBudget(workspace).enforce()}
-    write_files(workspace, however_few=True)
-    removed["events"] += enforce_limits(workspace)
-    erase_users(workspace)
     remove_leftovers(workspace)
     past, changes, delete = schema.past_ads, schema.changes, workspace.database.delete_in_steps
     # A replaced version matters for as long as a request that saw it may be on record.
@@ -39,6 +36,9 @@ def prune(workspace: Workspace) -> dict[str, int]:
     for folder in workspace.folder.glob("cache/.partial-*"):
         if folder.stat().st_mtime < now - _ABANDONED_DAYS * DAY:
             shutil.rmtree(folder)
+    write_files(workspace, however_few=True)
+    removed["events"] += enforce_limits(workspace)
+    erase_users(workspace)
     return removed
 
 

@@ -169,7 +169,7 @@ def test_a_retraining_reads_only_the_built_files_that_are_new(shop, clock, tmp_p
         train(shop.workspace(), load_spec(shop.spec, ["train.epochs=1"]), False, True)
     loop = Loop(shop, clock, live_correction=False)
     spec, read = load_spec(shop.spec, [f"data.log={loop.log}"]), []
-    rates = {f"ad{number}": loop.pctr(f"ad{number}") for number in range(20)}
+    rates = {f"ad{number}": 0.05 + number / 100 for number in range(20)}
     for _ in range(3):
         for _ in range(4):
             loop.play(rates, 40)

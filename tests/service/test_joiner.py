@@ -16,6 +16,7 @@ from sightrank_pipelines.prune import prune
 from sightrank_service.feedback.impression_retention import enforce_limits
 from sightrank_service.feedback.impression_rows import write_files
 from sightrank_service.feedback.joiner import Joiner
+from sightrank_service.feedback.request_ids import stamp
 from sightrank_service.joining import second_opinions
 from tests.support.loop import built
 from tests.support.processes import run
@@ -190,3 +191,12 @@ def test_clicks_join_a_history_once_each_in_the_order_of_their_times(loop):
     loop.send([*clicks, Event("click", loop.score(["ad8"]).request_id, "ad8")])
     loop.step()
     assert loop.workspace.users.get("u1") == {"clicked_ads": ["ad9", "ad8"]}
+
+
+def test_an_id_from_the_future_holds_up_nothing(loop):
+    loop.send([Event("impression", f"{stamp(loop.clock.now() + HOUR)}0123456789ab-0", "ad1")])
+    loop.step(20)
+    assert (loop.totals().unrecorded, loop.workspace.inbox.joined_until()) == (
+        1,
+        pytest.approx(loop.clock.now(), abs=10),
+    )

@@ -52,7 +52,8 @@ class Inbox:
         is_due = _table.c.due <= (now := time.time())
         if not (ids := next(iter(self._groups(is_due, events, _MAX_BATCHES)), None)):
             return {}
-        claim = _table.update().where(_table.c.id.in_(ids), is_due).values(due=now + _CLAIM_SECONDS)
+        free = sa.select(_table.c.id).where(_table.c.id.in_(ids), is_due).with_for_update(skip_locked=True)
+        claim = _table.update().where(_table.c.id.in_(free)).values(due=now + _CLAIM_SECONDS)
         return dict(self._database.rows(claim.returning(_table.c.id, _table.c.events)))
 
     def backlog(self, until: float, states: Sequence[State], events: int) -> list[list[str]]:

@@ -78,7 +78,7 @@ def _least(one: N | None, other: N | None) -> N | None:
 
 
 def batch_of(events: Sequence[Event], state: State = "new", due: float = 0.0) -> Batch:
-    received = min((event.reported.received for event in events), default=0.0)
+    received = min((event.reported.received for event in events), default=0.0) or time.time()
     return Batch(received, len(events), msgspec.msgpack.encode(events), state, due)
 
 

@@ -21,7 +21,6 @@ from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.correction.second_opinions import SecondOpinions
 from sightrank_service.feedback.correction.tally import Tally
 from sightrank_service.feedback.events import (
-    CLOCK_SLACK_SECONDS,
     Event,
     batch_of,
     decode_events,
@@ -99,9 +98,7 @@ class Joiner:
         started, states = time.time(), list[State](["new", "waiting", "lost"])
         for retries_left in range(_DRAIN_RETRIES, -1, -1):
             for ids in self._inbox.backlog(started, states, _BATCH_EVENTS):
-                self._join(
-                    self._inbox.read(ids), _RECORD_WAIT_SECONDS if retries_left else -CLOCK_SLACK_SECONDS
-                )
+                self._join(self._inbox.read(ids), _RECORD_WAIT_SECONDS if retries_left else -DAY)
             states = ["waiting"]
             if not self._inbox.backlog(started, states, _BATCH_EVENTS):
                 return
@@ -133,9 +130,12 @@ class Joiner:
             for event in strays:
                 row = row_of((event.request_id, event.ad_id), number, event.reported, None)
                 outcome.rows[hour_at(event.reported.received or now)].append(row)
-            awaited_from = stamp(now - record_wait_seconds)
             for request_id, events in requests.items():
-                _merge(request_id, events.values(), known, found, others, request_id > awaited_from, outcome)
+                is_awaited = request_id in found.unwritten and request_id not in known.open
+                if is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
+                    outcome.waiting += events.values()
+                else:
+                    _merge(request_id, events.values(), known, found, others, outcome)
             self._commit(connection, outcome, known.corrected_models, now)
             self._inbox.exchange(connection, list(batches), outcome.retries(now))
 
@@ -205,13 +205,17 @@ def _not_yet_served(requests: Requests, known: _Known) -> dict[str, Collection[s
     return wanted
 
 
+def _is_young(request_id: str, events: Collection[Event], since: float) -> bool:
+    """Whether the record may still be on its way. Events' arrival counts too, since an ID can be made up."""
+    return request_id > stamp(since) and not any(0 < event.reported.received < since for event in events)
+
+
 def _merge(
     request_id: str,
     events: Collection[Event],
     known: _Known,
     found: Found,
     others: Mapping[Key, dict[str, float]],
-    is_young: bool,
     outcome: _Outcome,
 ) -> None:
     """Adds one request's events to the outcome.
@@ -219,16 +223,14 @@ def _merge(
     An event on a closed request may be a repeat. It gets a row, since builds merge those, and nothing else.
     """
     is_unwritten, is_closed = request_id in found.unwritten, request_id in known.closed
-    if is_unwritten and is_young and request_id not in known.open:
-        outcome.waiting += events
-        return
     request, has_changed = known.open.get(request_id) or OpenRequest({}), False
     for event in events:
         key, slot = (request_id, event.ad_id), request.slots.get(event.ad_id)
         before = slot.reported if slot and slot.rated else None
         after = slot.reported.merged(event.reported) if slot else event.reported
         served = None if before else found.served.get(key)
-        if is_unwritten and not before:
+        # A late click's impression has had its own chances to find the record.
+        if is_unwritten and not before and not (is_closed and after.shown is None):
             outcome.lost.append(event)
         if slot and after == slot.reported and not served:
             continue

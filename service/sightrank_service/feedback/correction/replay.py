@@ -65,14 +65,16 @@ class Replayer:
             cohorts = [*self._cohorts(model, trained, list(paths.values()), since)] if paths else []
         start = min((cohort.first for cohort in cohorts), default=time.time())
         entries = {CohortEntry.new(model.model, model.after_batch + 1, each.last): each for each in cohorts}
-        its = [entry for entry in self._evidence.entries() if entry.model == model.model]
-        outdated = [entry.id for entry in its if entry.batch <= model.after_batch and entry.last >= start]
         with workspace.joins.locked() as (connection, _):
             models = self._evidence.models(connection)
             if models.get(model.model, ())[:3] == model[:3]:  # or else another joiner was quicker
                 self._evidence.set_models(
                     connection, (models | {model.model: model._replace(replayed=True)}).values()
                 )
+                its = [entry for entry in self._evidence.entries() if entry.model == model.model]
+                outdated = [
+                    entry.id for entry in its if entry.batch <= model.after_batch and entry.last >= start
+                ]
                 self._evidence.remove(connection, outdated)
                 self._evidence.put(
                     connection, list(entries), {e.id: each.encoded() for e, each in entries.items()}
