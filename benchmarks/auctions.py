@@ -8,7 +8,7 @@ from benchmarks.workload import write_csv, write_spec
 from sightrank.arrays import sigmoid
 
 DAYS, FIRST_SCORED_DAY, TICKS_A_DAY, AUCTIONS_A_DAY = 12, 6, 100, 50_000
-CANDIDATES, NEW_A_DAY, LIFE_DAYS, PAST_ADS = 20, 30, 7, 300
+CANDIDATES, NEW_A_DAY, LIFE_DAYS, PAST_ADS = 20, 30, 7, 3_000
 MEAN_LOGIT, SPREAD, EXPLAINED, BID_SPREAD = -4.5, 0.71, 0.25, 0.3
 """Click rates' logits are normal, with the mean and spread of real headlines' in the Upworthy archive."""
 
@@ -29,8 +29,11 @@ class Market:
         self.guess = MEAN_LOGIT + random.normal(0, SPREAD * EXPLAINED**0.5, count)
         self.rates = sigmoid(self.guess + random.normal(0, SPREAD * (1 - EXPLAINED) ** 0.5, count))
 
-    def write_past(self, folder, until, rows=300_000):
-        """A week's log of ads that have ended, the whole catalogue, and a spec. Returns the spec's path."""
+    def write_past(self, folder, until, rows=900_000):
+        """A week's log of ads that have ended, the whole catalogue, and a spec. Returns the spec's path.
+
+        The ads are enough for a model to learn the guess, which the ideal learners are simply given.
+        """
         random = np.random.default_rng(self.seed + 1)
         ads, times = random.integers(PAST_ADS, size=rows), np.linspace(until - 7 * 86_400, until, rows)
         log = {"time": times, "ad_id": ads, "click": (random.random(rows) < self.rates[ads]).astype(int)}
@@ -75,8 +78,8 @@ class IdealLearner:
 
     def __init__(self, market, updates, explore=0):
         grid = np.linspace(-4, 4, 161)
-        self._rates = sigmoid(market.guess[:, None] + grid * SPREAD * (1 - EXPLAINED) ** 0.5)
-        self._log_posterior = np.tile(-(grid**2) / 2, (len(market.guess), 1))
+        self._rates = sigmoid(market.guess[PAST_ADS:, None] + grid * SPREAD * (1 - EXPLAINED) ** 0.5)
+        self._log_posterior = np.tile(-(grid**2) / 2, (len(self._rates), 1))
         self._updates, self._explore = updates, explore
         self._update()
 
@@ -86,11 +89,13 @@ class IdealLearner:
         self._hope = self._mean + self._explore * np.sqrt(np.maximum(square - self._mean**2, 0))
 
     def auction(self, tick):
-        places = (self._hope[tick.ads] * tick.bids).argmax(1)
-        return places, self._mean[tick.ads[np.arange(len(places)), places]]
+        places = (self._hope[ads := tick.ads - PAST_ADS] * tick.bids).argmax(1)
+        return places, self._mean[ads[np.arange(len(places)), places]]
 
     def learn(self, winners, clicks):
-        hits, misses = (np.bincount(winners, each, len(self._mean))[:, None] for each in (clicks, ~clicks))
+        hits, misses = (
+            np.bincount(winners - PAST_ADS, each, len(self._mean))[:, None] for each in (clicks, ~clicks)
+        )
         self._log_posterior += hits * np.log(self._rates) + misses * np.log1p(-self._rates)
         if self._updates == "live":
             self._update()

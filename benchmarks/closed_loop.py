@@ -3,7 +3,6 @@
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 import msgspec
 import numpy as np
@@ -22,9 +21,10 @@ POLICIES = {
     "daily retraining": {"retrains": True},
     "live correction": {"corrects": True},
     "live correction, explore = 1": {"corrects": True, "explore": 1},
-    "daily retraining and live correction": {"retrains": True, "corrects": True},
-    "daily retraining and live correction, explore = 1": {"retrains": True, "corrects": True, "explore": 1},
+    "all three": {"retrains": True, "corrects": True, "explore": 1},
 }
+SEEDS = (0, 1, 2)
+"""Luck alone moves a learner's share by about 0.007, so the live ones are averaged."""
 _FOLLOW_SECONDS = 0.27
 """A scorer looks at the database four times a second."""
 
@@ -89,9 +89,10 @@ class Product:
             time.sleep(3)
 
 
-def _measure_one(folder, seed, name):
-    options, first = POLICIES[name], Deployment.of(folder / "first")
-    deployment = first.copy(f"policy-{list(POLICIES).index(name)}")
+def _play_one(folder, name, seed):
+    """The product's result, and then the ideal learner's."""
+    options, folder = POLICIES[name], folder / str(seed)
+    deployment = Deployment.of(folder / "first").copy(f"policy-{list(POLICIES).index(name)}")
     clock, corrects = Clock(deployment.folder), options.get("corrects", False)
     settings = clock.variables | {"live_correction": corrects, "role": "score", "shed_after_ms": 60_000}
     with sightrank(
@@ -99,15 +100,23 @@ def _measure_one(folder, seed, name):
     ) as server:
         ours = play(Market(seed), Product(server, deployment, folder / "spec.toml", clock, **options))
     updates = "live" if corrects else "daily" if options else "never"
-    ideal = play(Market(seed), IdealLearner(Market(seed), updates, options.get("explore", 0)))
-    shares = f"{ours.revenue_share:.3f} of the oracle's; an ideal learner {ideal.revenue_share:.3f}"
-    return f"{shares}; predicted / observed {ours.calibration:.3f}"
+    return *ours, play(
+        Market(seed), IdealLearner(Market(seed), updates, options.get("explore", 0))
+    ).revenue_share
 
 
-def measure(workloads, seed=0, names=tuple(POLICIES)):
+def measure(workloads):
     shutil.rmtree(folder := workloads.folder / "closed-loop", ignore_errors=True)
-    folder.mkdir()
-    run(folder / "first", "train", Market(seed).write_past(folder, time.time()))
+    for seed in SEEDS:
+        (its := folder / str(seed)).mkdir(parents=True)
+        run(its / "first", "train", Market(seed).write_past(its, time.time()))
     # The policies mostly wait for the service's timers, so they run together.
-    with ProcessPoolExecutor(len(names)) as pool:
-        yield from zip(names, pool.map(partial(_measure_one, folder, seed), names), strict=True)
+    with ProcessPoolExecutor(len(POLICIES) * len(SEEDS)) as pool:
+        seeds = {name: SEEDS if name.startswith("live") else SEEDS[:1] for name in POLICIES}
+        runs = {
+            name: [pool.submit(_play_one, folder, name, seed) for seed in its] for name, its in seeds.items()
+        }
+        for name, its in runs.items():
+            ours, calibration, ideal = np.mean([each.result() for each in its], 0)
+            figures = f"{ours:.3f}; an ideal learner {ideal:.3f}; predicted / observed {calibration:.3f}"
+            yield f"{name}, {len(its)} seed{'s' * (len(its) > 1)}", figures

@@ -114,6 +114,7 @@ class Profile(Struct):
 class FeatureInfo(Struct):
     side: str
     type: str
+    use: bool = True
 
 
 class ModelInfo(Struct):

@@ -9,10 +9,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sightrank.registry.model_card import model_card, model_cards
 from sightrank.storage.files import replacing
 from sightrank.storage.workspace import Workspace
 from sightrank.tables import sql
 from sightrank.tables.built_logs import BUILT_MARK
+from sightrank_pipelines.demo_data import is_demo
 from sightrank_service.feedback.impression_rows import are_erased, merged
 from sightrank_service.feedback.log_rows import LogRows
 from sightrank_service.feedback.request_ids import HOUR_DIGITS, start_of
@@ -32,6 +34,9 @@ class HourBuilder:
         self._out, self._window, self._rows = out, window_seconds, LogRows(workspace)
         self._names = {fact: sql.name(column) for fact, column in self._rows.columns.items()}
         self._key = f"{self._names['request_id']}, {self._names['ad_id']}"
+        # Once a real model is live, what the demo's models served is no traffic to learn from.
+        is_real = not is_demo(workspace, model_card(workspace).schema)
+        self._demo_models = [c.id for c in model_cards(workspace) if is_real and is_demo(workspace, c.schema)]
         self.erasures = workspace.users.erasures()
         self.settings = repr((window_seconds, sorted(self._rows.schema.names)))
         """All that decides an hour's rows, but for the events and the deleted users."""
@@ -68,6 +73,9 @@ class HourBuilder:
         kind = f"""CASE WHEN is_erased THEN 'deleted_users_rows' WHEN model IS NULL THEN 'unrecorded'
             WHEN time + {self._window!r} > {time.time()!r} THEN 'open' ELSE 'rows' END AS kind"""
         connection.execute(f"CREATE TABLE impressions AS SELECT *, {label}, {kind} FROM ({merged(joined)})")
+        connection.execute(
+            "DELETE FROM impressions WHERE list_contains(?::TEXT[], model)", [self._demo_models]
+        )
         if old:
             built = f"SELECT {self._key} FROM read_parquet({sql.file(old)})"
             connection.execute(

@@ -26,7 +26,9 @@ def evaluate(
     data = predictor.schema.data
     if rate is None and data.negative_sampling_rate < 1:
         note("Taking this log to hold every non-click; if it was sampled, pass --negative-sampling-rate.")
-    log = open_log(predictor.schema, location, data.label)
+    log = open_log(
+        predictor.schema, location, data.label, added=predictor.model.card.details.training.added_features
+    )
     users, parts, clicks = defaultdict(count().__next__, {"": -1}), [], 0.0
     for batch, _, pctr, ad in predictor.score(log, labelled=True):
         labels = read_labels(data, batch)

@@ -16,7 +16,7 @@ from sightrank_service.scoring.predictor import Predictor
 
 def predict(workspace: Workspace, location: str, out: Path, model_id: str | None) -> dict[str, str | int]:
     predictor = Predictor(workspace, model_id)
-    log = open_log(predictor.schema, location)
+    log = open_log(predictor.schema, location, added=predictor.model.card.details.training.added_features)
     if out.suffix.lower() in (".parquet", ".jsonl", ".json", ".tsv"):
         raise Invalid(f"--out {out}: predictions are written as .csv or .csv.gz")
     added = ["pctr", "pctr_at_position"] if position_column(predictor.schema, log) else ["pctr"]

@@ -50,9 +50,12 @@ def _prune_bundles(workspace: Workspace, oldest: float) -> int:
     for listing in listings:
         if listing.kind == "model" and listing.id in kept:
             kept |= {listing.details["pins"]["codebook"], listing.details["pins"]["text_encoder"]}
-    doomed = {listing.id for listing in listings} - kept
+    doomed = {listing.id for listing in listings if listing.kind != "retired"} - kept
+    bundles, retired = schema.bundles, _last_to_declare(workspace, doomed)
     with workspace.database.change() as (connection, _):
-        for column in (schema.bundles.c.id, schema.promotions.c.model, schema.encodings.c.encoder):
+        connection.execute(bundles.update().where(bundles.c.id.in_(retired)).values(kind="retired"))
+        connection.execute(bundles.delete().where(bundles.c.id.in_(doomed - retired)))
+        for column in (schema.promotions.c.model, schema.encodings.c.encoder):
             connection.execute(column.table.delete().where(column.in_(doomed)))
     # A folder that the database does not list is left over from a publication that was killed.
     written: dict[str, float] = defaultdict(float)
@@ -63,6 +66,19 @@ def _prune_bundles(workspace: Workspace, oldest: float) -> int:
     for bundle_id in doomed | abandoned:
         workspace.files.delete_all(f"bundles/{bundle_id}")
     return len(doomed | abandoned)
+
+
+def _last_to_declare(workspace: Workspace, doomed: set[str]) -> set[str]:
+    """The doomed models without which callers who still send some feature would be refused."""
+    cards, last = model_cards(workspace) + model_cards(workspace, kind="retired"), set()
+    declared: set[tuple[str, str]] = set()
+    for card in sorted(cards, key=lambda card: card.id in doomed):
+        names = {(feature.side, name) for name, feature in card.schema.features.items()}
+        names |= {("ad", column) for column in card.details.ad_columns}
+        if card.id in doomed and not names <= declared:
+            last.add(card.id)
+        declared |= names
+    return last
 
 
 def _prune_creatives(workspace: Workspace, oldest: float) -> int:

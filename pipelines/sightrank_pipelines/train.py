@@ -27,6 +27,7 @@ from sightrank.spec import Spec
 from sightrank.storage.bundles import Bundle
 from sightrank.storage.workspace import Workspace
 from sightrank_export.ctr import export_model
+from sightrank_pipelines.demo_data import is_demo
 from sightrank_pipelines.patience import patiently
 from sightrank_pipelines.training_data import TrainingData, load_training_data
 from sightrank_training.ctr.ad_priors import ad_clicks, new_ad_strength
@@ -81,6 +82,7 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
             log_rows=None if until is None else data.rows_until(until),
             set_aside=gate.set_aside if gate else 0,
             parent=live.id if live else None,
+            added_features=live.added_by(spec) if live else [],
             refusals=gate.refusals(learner, batcher) if gate else [],
             broken_span=gate.broken_span if gate else None,
         )
@@ -102,10 +104,16 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
 
 def _live_to_continue(workspace: Workspace, spec: Spec) -> ModelCard:
     live = model_card(workspace)
-    if list(live.schema.inputs.items()) != list(spec.inputs.items()) or stored_spec(live).model != spec.model:
+    if is_demo(workspace, live.schema) and not is_demo(workspace, spec):
+        raise Invalid(f"{live.id} is the demo's model; train your own without --warm-start")
+    ids, their_ids = ((data.ad_id, data.user_id) for data in (spec.data, live.schema.data))
+    if ids != their_ids or stored_spec(live).model != spec.model:
         raise Invalid(
-            f"--warm-start needs the features and [model] that {live.id} has; train without it to change them"
+            f"--warm-start needs the ID columns and [model] of {live.id}; train without it to change them"
         )
+    for name, theirs in live.schema.inputs.items():
+        if (ours := spec.inputs.get(name)) and (ours.side, ours.type) != (theirs.side, theirs.type):
+            raise Invalid(f"--warm-start cannot change the side or type of {name}; give it a new name")
     return live
 
 
@@ -136,11 +144,13 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
     if dataset.spec.data.time and live.details.training.until is None:
         parent.layout.last_seen[:] = live.created  # it had only row numbers, by which all would seem stale
     adopt_creatives(parent.layout.vocabularies[live.schema.data.ad_id], dataset.ads)
-    if live.encoders != trainer.encoders:
+    if live.schema.tensors() != dataset.spec.tensors():
+        dataset = data.as_read_by(live.schema)
+    if live.encoders != trainer.encoders or dataset is not data.dataset:
         from_first(lambda: backfill(workspace, live.schema, live.encoders, dataset.ads))
         ads = dataset.encoded_ads(live.encoders, workspace.encodings)
     refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
-    gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused)
+    gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused, dataset)
     erasures = workspace.users.erasures()
 
     def forget(user_id: str) -> bool:

@@ -8,16 +8,18 @@ from pathlib import Path
 
 from sightrank.errors import Invalid
 from sightrank.features.ads import EncoderVersions
+from sightrank.features.schema import Schema
 from sightrank.registry.backfill import backfill
 from sightrank.registry.model_card import ModelCard
-from sightrank.registry.promotion import merged_catalogue
 from sightrank.spec import Spec
 from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
 from sightrank.tables.built_logs import built_metadata, column_for, ends_before
 from sightrank.tables.formats import find_files
 from sightrank.tables.logs import open_log
+from sightrank.tables.table import Table
 from sightrank_pipelines.ads_file import read_ads
+from sightrank_pipelines.demo_data import training_catalogue
 from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.selection import Selection
 from sightrank_training.ctr.learner import read_codebook
@@ -34,6 +36,8 @@ class TrainingData:
     file_ads: list[Ad]
     ad_columns: list[str]
     catalogue: dict[str, Ad]
+    source: tuple[Table, Path]
+    """The log, and the folder of its encoded blocks."""
     unread_rows: int
     """The rows of the built files that the live model has seen."""
 
@@ -43,6 +47,24 @@ class TrainingData:
 
     def rows_until(self, moment: float) -> int:
         return self.unread_rows + sum(int((block["time"] <= moment).sum()) for block in self.rows)
+
+    def as_read_by(self, schema: Schema) -> Dataset:
+        """The same rows, with another model's features. Those that the log lacks are missing."""
+        spec, (log, folder) = self.dataset.spec.model_copy(update={"features": schema.features}), self.source
+        paths = [source.path for source in log.sources]
+        (folder / "other").mkdir()
+        other = Dataset(
+            spec,
+            Table(log.location, (), log.columns, paths),
+            folder / "other",
+            self.workspace.users.erasures(),
+        )
+        if other.rows != self.dataset.rows:
+            raise Invalid(
+                f"{log.location} has bad values in a feature that is added or dropped; mend them first"
+            )
+        other.resolve(self.catalogue)
+        return other
 
     def all_ads(self) -> list[Ad]:
         """The log's versions of its ads, and the catalogue's."""
@@ -84,8 +106,8 @@ def load_training_data(
     """`live` is the model that a warm start continues. The dataset's own spec is the one to train by."""
     spec, paths, unread_rows = _unseen_files(spec, live)
     data = spec.data
-    ad_features = [] if data.ads else spec.names("ad")
-    log = open_log(spec, data.log, data.label, data.time, data.position, *ad_features, paths=paths)
+    roles, added = (data.label, data.time, data.position), live.added_by(spec) if live else ()
+    log = open_log(spec, data.log, *roles, added=added, with_ads=not data.ads, paths=paths)
     for column in filter(None, (data.impressions, data.weight) if not live and not log.is_built else ()):
         if not log.has(column):
             raise Invalid(f"{data.log} has no column {column!r}; its columns are {log.columns[:30]}")
@@ -95,10 +117,12 @@ def load_training_data(
             raise Invalid(f"{data.log} has {dataset.rows} rows; training needs at least {MIN_ROWS}")
         file_ads, columns = from_first(lambda: read_ads(workspace, spec, log))
         if data.ads is None:
-            file_ads = dataset.latest_ads(merged_catalogue(workspace, []))
-        catalogue = from_first(lambda: merged_catalogue(workspace, file_ads))
+            file_ads = dataset.latest_ads(training_catalogue(workspace, spec, []))
+        catalogue = from_first(lambda: training_catalogue(workspace, spec, file_ads))
         dataset.resolve(catalogue)
-        yield TrainingData(workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue, unread_rows)
+        yield TrainingData(
+            workspace, dataset, file_ads, list(dict.fromkeys(columns)), catalogue, (log, folder), unread_rows
+        )
 
 
 def _unseen_files(spec: Spec, live: ModelCard | None) -> tuple[Spec, list[Path], int]:

@@ -23,6 +23,7 @@ from sightrank.spec import load_spec
 from sightrank.storage.workspace import Workspace
 from sightrank_cli.demo.world import COLOURS, DrawnAd, World
 from sightrank_cli.output import metrics_table, table
+from sightrank_pipelines.demo_data import demo_folder, is_demo
 from sightrank_pipelines.train import train
 
 _START_SECONDS = 60
@@ -31,8 +32,8 @@ _LEARNING_SECONDS = 30
 
 
 def run_demo(workspace: Workspace, overrides: Sequence[str]) -> None:
-    folder = workspace.folder / "demo"
-    if any(card.details.spec["data"]["log"] != str(folder / "clicks.csv") for card in model_cards(workspace)):
+    folder = demo_folder(workspace)
+    if not all(is_demo(workspace, card.schema) for card in model_cards(workspace)):
         raise Conflict(f"{workspace.folder} holds your own models; give the demo another --workspace")
     world = World()
     note(f"Drawing {len(world.ads)} ads. The clicks on them are simulated, so the figures below are too.")

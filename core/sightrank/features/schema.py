@@ -32,7 +32,8 @@ class FeatureSpec(Section):
     side: Side
     type: str
     max_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] = 50
-    # Stored only when it is false, since a scorer that predates a key cannot read a model card that has it.
+    # These are stored only when false, since a scorer that predates a key cannot read a card that has it.
+    use: Annotated[bool, Field(exclude_if=bool)] = True
     add_clicks: Annotated[bool, Field(exclude_if=bool)] = True
 
     @property
@@ -49,10 +50,6 @@ class FeatureSpec(Section):
             raise ValueError('add_clicks needs type = "ads"')
         return self
 
-    def as_input(self) -> Self:
-        """The declaration without what only the service reads, and so what a warm start may change."""
-        return self if self.add_clicks else self.model_copy(update={"add_clicks": True})
-
 
 class Schema(Section):
     data: DataSchema
@@ -62,7 +59,11 @@ class Schema(Section):
     def _columns_have_one_role(self) -> Self:
         for role in ("label", "ad_id", "user_id", "time", "position", "impressions", "weight", "image"):
             column = getattr(self.data, role)
-            if column in self.features and not (role == "time" and column in self.names("request", "time")):
+            if (feature := self.features.get(column)) and (role, feature.side, feature.type) != (
+                "time",
+                "request",
+                "time",
+            ):
                 raise ValueError(f"features.{column} is already data.{role}; remove it from [features]")
         if self.names("ad", "time") and not self.data.time:
             raise ValueError("an ad's time gives its age, which needs data.time")
@@ -74,11 +75,13 @@ class Schema(Section):
         ids = {self.data.ad_id: FeatureSpec(side="ad", type="category")}
         if self.data.user_id:
             ids[self.data.user_id] = FeatureSpec(side="request", type="category")
-        return ids | {name: feature.as_input() for name, feature in self.features.items()}
+        return ids | {name: self.features[name] for name in self.names()}
 
     def names(self, side: Side | None = None, type: str | None = None) -> list[str]:
-        """The declared features of a side, of a type, or both."""
-        return [n for n, f in self.features.items() if side in (None, f.side) and type in (None, f.type)]
+        """The features that the model uses, of a side, of a type, or both."""
+        return [
+            n for n, f in self.features.items() if f.use and side in (None, f.side) and type in (None, f.type)
+        ]
 
     def tensors(self, side: Side | None = None) -> dict[str, list[str]]:
         """The tensors that a new model takes, each with the features that are its columns."""

@@ -13,17 +13,22 @@ _OTHER_COLUMN = FeatureSpec(side="ad", type="category")
 
 
 class Declarations:
-    def __init__(self, cards: Sequence[ModelCard], live: str | None) -> None:
-        """Where models disagree on a type, the live one decides, and then the newest."""
+    def __init__(
+        self, cards: Sequence[ModelCard], live: str | None, retired: Sequence[ModelCard] = ()
+    ) -> None:
+        """Where models disagree on a type, the live one decides, and then the newest.
+
+        A name that only `retired` models have is accepted, but is not among `features`.
+        """
         ordered = sorted(cards, key=lambda card: (card.id == live, card.created))
         self.sides: dict[Side, dict[str, FeatureSpec]] = {side: {} for side in SIDES}
         self.features = {name: feature for card in ordered for name, feature in card.schema.features.items()}
-        for card in ordered:
+        for card in (*retired, *ordered):
             for name, feature in card.schema.features.items():
                 self.sides[feature.side][name] = feature
         self._ad_columns = {
             column: _OTHER_COLUMN
-            for card in ordered
+            for card in (*retired, *ordered)
             for column in card.details.ad_columns
             if column not in (card.schema.data.ad_id, card.schema.data.image)
         }
@@ -55,4 +60,8 @@ class Declarations:
     def histories(self) -> dict[str, int]:
         """The `max_length` of each `ads` feature that a click extends."""
         features = self.sides["request"].items()
-        return {name: f.max_length for name, f in features if f.type == "ads" and f.add_clicks}
+        return {
+            name: f.max_length
+            for name, f in features
+            if f.type == "ads" and f.add_clicks and name in self.features
+        }

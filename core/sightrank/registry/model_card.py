@@ -18,7 +18,7 @@ from sightrank.features.vocabulary import Vocabulary, read_vocabularies
 from sightrank.graphs import Graph
 from sightrank.registry.ad_priors import DEFAULT_STRENGTH, AdPriors
 from sightrank.registry.signatures import Signature, SignedGraph
-from sightrank.storage.bundles import Bundle, Listing
+from sightrank.storage.bundles import Bundle, Kind, Listing
 from sightrank.storage.workspace import Workspace
 
 AD_GRAPH = "ad.onnx"
@@ -44,6 +44,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     log_rows: int | None = None
     """How many rows up to `until` its log had. Any more that a later log has there came late."""
     parent: str | None = None
+    added_features: list[str] = []
+    """Those that warm starts have added, and which older logs therefore lack."""
     refusals: list[str] = []
     broken_span: tuple[float, float] | None = None
     """The times of rows whose click rate the gate found broken."""
@@ -93,6 +95,11 @@ class ModelCard:
     def kind(self) -> str:
         return str(self.details.spec["model"]["kind"])
 
+    def added_by(self, schema: Schema) -> list[str]:
+        """The features of a warm start with this schema that its first model did not have."""
+        earlier = set(self.schema.names()) - set(self.details.training.added_features)
+        return [name for name in schema.names() if name not in earlier]
+
     def graph(self, bundle: Bundle, name: str) -> SignedGraph:
         graph = Graph(bundle.path(name))
         signature = self.details.signatures.get(name) or Signature.of(graph, self.schema, is_format_1=True)
@@ -140,10 +147,10 @@ class ModelCard:
         return found
 
 
-def model_cards(workspace: Workspace, ids: list[str] | None = None) -> list[ModelCard]:
+def model_cards(workspace: Workspace, ids: list[str] | None = None, kind: Kind = "model") -> list[ModelCard]:
     """Newest first. A card that this version cannot read is left out, and loading its bundle says why."""
     cards = []
-    for listing in workspace.bundles.listings("model", ids):
+    for listing in workspace.bundles.listings(kind, ids):
         try:
             cards.append(ModelCard.of(listing))
         except (ValueError, msgspec.ValidationError):

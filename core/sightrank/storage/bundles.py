@@ -16,7 +16,8 @@ from sightrank.storage import schema
 from sightrank.storage.database import Database, as_json
 from sightrank.storage.files import Files
 
-Kind = Literal["model", "codebook", "text"]
+Kind = Literal["model", "codebook", "text", "retired"]
+"""A `retired` model has no files. It stays listed for a feature that no other model declares."""
 FORMATS: dict[str, int] = {"model": 2, "codebook": 1, "text": 1}
 
 

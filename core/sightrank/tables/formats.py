@@ -35,6 +35,7 @@ def find_files(location: str) -> list[Path]:
 
 
 def open_source(connection: duckdb.DuckDBPyConnection, path: Path, required: Collection[str]) -> Source:
+    """`required` are the columns by which to find the header."""
     name = path.name.lower().removesuffix(".gz")
     if name.endswith((".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst")):
         raise Invalid(f"{path} is not a format that can be read; save it as CSV or Parquet")
@@ -48,14 +49,15 @@ def open_source(connection: duckdb.DuckDBPyConnection, path: Path, required: Col
             source = _json(connection, path, in_lines=not name.endswith(".json"))
         else:
             source = _delimited(connection, path, required)
-    for column in required:
-        if source.find(column) is None:
-            close = get_close_matches(column, source.types, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"its columns are {list(source.types)[:30]}"
-            if source.delimiter and (len(source.types) == 1 or not any(map(source.find, required))):
-                hint += ". If the header does name it, look for a quote that is not closed"
-            raise Invalid(f"{path} has no column {column!r}; {hint}")
     return source
+
+
+def missing_column(source: Source, column: str, required: Collection[str]) -> Invalid:
+    close = get_close_matches(column, source.types, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"its columns are {list(source.types)[:30]}"
+    if source.delimiter and (len(source.types) == 1 or not any(map(source.find, required))):
+        hint += ". If the header does name it, look for a quote that is not closed"
+    return Invalid(f"{source.path} has no column {column!r}; {hint}")
 
 
 def _columns(names: Collection[str], kind: str) -> str:

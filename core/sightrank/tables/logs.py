@@ -1,6 +1,7 @@
 """Click logs: which columns a schema reads from one, and which version of an ad each row saw."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,24 +13,45 @@ from msgspec.structs import replace
 from sightrank.arrays import Array
 from sightrank.features.schema import Schema
 from sightrank.features.types import distinct
+from sightrank.progress import note
 from sightrank.storage.ads import Ad
 from sightrank.tables.cells import Kind
+from sightrank.tables.formats import missing_column
 from sightrank.tables.table import PLACE, Table
 
 IMAGE_HASH = "image_sha256"
 POSITION = "position"
 
 
-def open_log(schema: Schema, location: str, *needed: str | None, paths: list[Path] | None = None) -> Table:
-    """Opens a log, which must have the IDs and every request and candidate feature."""
-    features = schema.names("request") + schema.names("candidate")
-    columns = [schema.data.ad_id, schema.data.user_id, *needed, *features]
-    return Table(location, [column for column in columns if column], paths)
+def open_log(
+    schema: Schema,
+    location: str,
+    *needed: str | None,
+    added: Collection[str] = (),
+    with_ads: bool = False,
+    paths: list[Path] | None = None,
+) -> Table:
+    """Opens a log, which holds the ads' features too if `with_ads`.
+
+    Some of its files may lack a feature's column. All may, for a feature that a warm start has `added`.
+    """
+    features = schema.names() if with_ads else schema.names("request") + schema.names("candidate")
+    columns = [column for column in (schema.data.ad_id, schema.data.user_id, *needed) if column]
+    log = Table(location, columns, features, paths)
+    for name in features:
+        if not log.has(name) and name not in added:
+            raise missing_column(log.sources[0], name, columns)
+        if lacking := [source for source in log.sources if source.find(name) is None]:
+            rows = sum(source.expected_rows() for source in lacking)
+            note(f"{name} is missing in {rows:,} rows: {len(lacking)} of the log's files have no such column")
+    return log
 
 
 def log_kinds(schema: Schema, log: Table) -> dict[str, Kind]:
-    """The model's inputs among a log's columns."""
-    kinds: dict[str, Kind] = {name: each.kind.cell for name, each in schema.inputs.items() if log.has(name)}
+    """The model's inputs that a log gives. An ad's features may come from the catalogue instead."""
+    kinds: dict[str, Kind] = {
+        name: each.kind.cell for name, each in schema.inputs.items() if each.side != "ad" or log.has(name)
+    }
     pictures: dict[str, Kind] = {IMAGE_HASH: "text"} if log.has(IMAGE_HASH) else {}
     return kinds | pictures | {schema.data.ad_id: "id"}
 

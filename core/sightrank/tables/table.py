@@ -12,7 +12,7 @@ from sightrank.errors import Invalid
 from sightrank.progress import note
 from sightrank.tables import sql
 from sightrank.tables.cells import PLAUSIBLE_TIMES, SQL_TYPES, Kind, cell, finished
-from sightrank.tables.formats import find_files, open_source
+from sightrank.tables.formats import find_files, missing_column, open_source
 from sightrank.tables.sources import Source, spelling
 
 PLACE = "\0place"
@@ -37,12 +37,22 @@ _REJECTED_RECORDS = """
 
 class Table:
     def __init__(
-        self, location: str, required: Collection[str] = (), paths: list[Path] | None = None
+        self,
+        location: str,
+        required: Collection[str] = (),
+        wanted: Collection[str] = (),
+        paths: list[Path] | None = None,
     ) -> None:
-        """`paths` are the location's files to read, if not all."""
+        """A file may lack the `wanted` columns. `paths` are the location's files to read, if not all."""
         self.location = location
         with sql.connect() as connection:
-            self.sources = [open_source(connection, path, required) for path in paths or find_files(location)]
+            self.sources = [
+                open_source(connection, path, [*required, *wanted]) for path in paths or find_files(location)
+            ]
+        for source in self.sources:
+            for column in required:
+                if source.find(column) is None:
+                    raise missing_column(source, column, required)
         names = [name for source in self.sources for name in source.types]
         first = self.sources[0]
         extra = {spelling(name): name for name in names if first.find(name) is None}

@@ -69,7 +69,9 @@ def _user(escaped: str) -> str:
 
 
 def _info(card: ModelCard, share: float) -> api.ModelInfo:
-    features = {name: api.FeatureInfo(each.side, each.type) for name, each in card.schema.features.items()}
+    features = {
+        name: api.FeatureInfo(each.side, each.type, each.use) for name, each in card.schema.features.items()
+    }
 
     codebook, metrics = card.encoders.codebook, card.details.metrics
     return api.ModelInfo(card.id, card.kind, card.created, share, codebook, features, metrics)

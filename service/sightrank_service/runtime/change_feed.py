@@ -42,7 +42,7 @@ class ServingConfig:
             workspace.keys.by_hash(),
             deployment,
             cards,
-            Declarations(list(cards.values()), deployment.live),
+            Declarations(list(cards.values()), deployment.live, model_cards(workspace, kind="retired")),
             next(iter(workspace.bundles.ids("codebook")), None),
         )
 

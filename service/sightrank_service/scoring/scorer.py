@@ -42,7 +42,9 @@ class Scorer:
         schema = self.model.card.schema
         self._times = schema.names("request", "time")
         self._time_feature = next((name for name in self._times if name == schema.data.time), "")
-        self.request_features = frozenset(schema.names("request")) - {schema.data.time}
+        self.request_features = {n for n, f in schema.features.items() if f.side == "request"} - {
+            schema.data.time
+        }
         """Those that a profile may supply."""
 
     def catch_up(self, head: int, pause: Callable[[], None], step: int) -> None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from sightrank.progress import note
 from sightrank.registry.model_card import ModelCard
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import Scored
+from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.late_clicks import LEAST_REAL_RATIO, SHIFT_DAYS, without_late_clicks
 from sightrank_training.ctr.data.selection import Selection, Summary
 from sightrank_training.ctr.data.stray_times import without_stray_times
@@ -47,7 +49,10 @@ class Gate:
         batcher: Batcher,
         rows: Selection,
         refused: Sequence[ModelCard],
+        live_dataset: Dataset | None = None,
     ) -> None:
+        """`live_dataset` has the same rows with the live model's features, if those differ."""
+        self._live_dataset = live_dataset or rows.dataset
         self._live, self._learner, self._batcher = live, learner, batcher
         self._has_time, before = rows.dataset.spec.data.time is not None, live.details.training
         self.since = since = before.until if self._has_time else None
@@ -65,7 +70,7 @@ class Gate:
         self._click_rate_fault = None if has_shifted else _click_rate(self._expected.rows)
 
     def _by_live(self, rows: Selection) -> Scored:
-        return score(self._learner, self._batcher, _sample(rows))
+        return score(self._learner, self._batcher, replace(_sample(rows), dataset=self._live_dataset))
 
     def live_rate(self) -> float:
         """The click rate that the live model gives the training rows."""
@@ -91,10 +96,8 @@ class Gate:
 
     def refusals(self, candidate: Learner, batcher: Batcher) -> list[str]:
         """The log losses are compared at the newest rows' own level, which neither model should follow."""
-        ours, theirs = (
-            score(learner, its_batcher, self._newest).level_free(learner.calibration)
-            for learner, its_batcher in ((candidate, batcher), (self._learner, self._batcher))
-        )
+        ours = score(candidate, batcher, _sample(self._newest)).level_free(candidate.calibration)
+        theirs = self._by_live(self._newest).level_free(self._learner.calibration)
         calibration = _calibration(score(candidate, batcher, _sample(self.fresh)).rows, self._expected.rows)
         reasons = [self._volume(), self._click_rate_fault, _log_loss(ours, theirs), calibration]
         return [reason for reason in reasons if reason]
