@@ -1,10 +1,14 @@
 """The live correction, on simulated clicks."""
 
+import random
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from sightrank.api import Candidate, ScoreRequest
 from sightrank.clock import DAY, HOUR
+from sightrank.parallel import batched
 from sightrank.registry.promotion import promote, rollback
 from sightrank.spec import load_spec
 from sightrank.storage.ads import Ad
@@ -104,23 +108,71 @@ def test_winners_that_take_most_of_the_traffic_are_no_shift(loop, usual):
 
 
 @pytest.mark.parametrize("order", ["together", "impressions first", "one at a time"])
-@pytest.mark.parametrize("rate", [1, 0.3, 0])
-def test_one_user_moves_an_ad_no_more_than_three_clicks_would(loop, usual, order, rate):
-    impressions, clicks = loop.show({"good": rate}, 1_000, "bot")
-    events = impressions + clicks
+@pytest.mark.parametrize(
+    ("rate", "named_in"), [(1, "request"), (0.3, "request"), (0, "request"), (1, "click")]
+)
+def test_one_user_moves_an_ad_no_more_than_three_clicks_would(loop, usual, order, rate, named_in):
+    impressions, clicks = loop.show({"good": rate}, 1_000, "bot" if named_in == "request" else " ")
+    events = impressions + (clicks := [replace(click, user_id="bot") for click in clicks])
     if order == "one at a time":
         events.sort(key=lambda event: event.request_id)
-    for batch in {"together": [events], "impressions first": [impressions, clicks]}.get(order) or (
-        events[start : start + 50] for start in range(0, len(events), 50)
-    ):
+    batches = {"together": [events], "impressions first": [impressions, clicks]}
+    for batch in batches.get(order) or batched(events, 50):
         loop.send(batch)
         loop.step(1)
     loop.step(HOUR)
     strength = new_ad_strength(loop)
-    clicks, expected = 3 * np.array([rate, usual["good"]]) / max(rate, usual["good"])
     assert factors(loop, usual)["good"] == pytest.approx(
-        (strength + clicks) / (strength + expected), rel=0.02
+        (strength + 3 * (rate > 0)) / (strength + 3), rel=0.02
     )
+
+
+def test_a_user_who_keeps_seeing_an_ad_is_soon_capped_too(loop, usual):
+    random.seed(0)
+    for impression in loop.show({"good": 0}, 120, "viewer")[0]:
+        loop.send([impression])
+        loop.joiner.join_next()
+    loop.step(HOUR)
+    assert 1 > factors(loop, usual)["good"] > new_ad_strength(loop) / (new_ad_strength(loop) + 5)
+
+
+@pytest.mark.parametrize("window", [5, 1_800])
+@pytest.mark.parametrize(("delay", "pause"), [(2, 0), (2, 30), (3, 1)])
+def test_clicks_that_come_in_bursts_are_no_shift(loop, usual, window, delay, pause):
+    loop.restart(click_window_seconds=window)
+    for _ in range(8):
+        impressions, clicks = loop.show(usual, 100)
+        for events, seconds in ((impressions, delay), (clicks, pause)):
+            loop.send(events)
+            loop.step()
+            loop.step(seconds)
+            assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_stop_ends_when_clicks_return_even_to_one_ad(loop, usual):
+    for rates, pages in ((usual, 100), (times(usual, 0), 100), ({"good": usual["good"]}, 1_000)):
+        for _ in range(3):
+            loop.play(rates, pages)
+            loop.step(HOUR)
+    assert (shift(loop), factors(loop, usual)["good"]) == (1, pytest.approx(1, abs=0.1))
+
+
+@pytest.mark.parametrize("tracked", [0, 2])
+def test_a_shift_moves_no_ad_when_the_same_few_users_keep_returning(loop, usual, tracked):
+    for hour in range(8):
+        for user in range(20):
+            impressions, clicks = loop.show(times(usual, tracked if hour >= 3 else 1), 6, f"regular{user}")
+            loop.send(impressions + clicks)
+        loop.step()
+        loop.step(HOUR)
+    assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.15)
+
+
+def test_poor_ads_do_not_mark_up_a_sound_one_in_the_first_window(loop, usual):
+    loop.play({"good": usual["good"], "bad": 0.1 * usual["bad"], "plain": 0.1 * usual["plain"]}, 600)
+    loop.step(10)
+    moved = factors(loop, usual)
+    assert moved["good"] == pytest.approx(1, abs=0.1) and moved["bad"] < 0.3
 
 
 def test_the_factor_is_bounded_and_old_evidence_fades(loop, usual):

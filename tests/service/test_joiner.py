@@ -200,3 +200,16 @@ def test_an_id_from_the_future_holds_up_nothing(loop):
         1,
         pytest.approx(loop.clock.now(), abs=10),
     )
+
+
+def test_a_late_impression_whose_record_has_gone_counts_as_lost_once(loop):
+    impressions, _ = loop.show(RATES, 10)
+    loop.send(impressions[::3])
+    loop.step()
+    loop.step(HOUR)
+    shutil.rmtree(loop.shop.folder / "requests")
+    loop.restart()
+    loop.send(impressions[1::3])
+    for _ in range(4):
+        loop.step(600)
+    assert (loop.totals().unrecorded, loop.build().counts["unrecorded"]) == (10, 10)

@@ -10,6 +10,7 @@ from sightrank import api
 from sightrank.clock import epoch_seconds
 from sightrank.errors import Invalid, TooLarge
 from sightrank.features.vocabulary import token
+from sightrank.hashing import key_of
 from sightrank.limits import MAX_EVENTS
 from sightrank.storage.encodings import content_hash
 from sightrank.storage.inbox import Batch, State
@@ -33,6 +34,8 @@ class Reported(msgspec.Struct, array_like=True, gc=False):
     click_charge: float | None = None
     shown_received: float | None = None
     click_received: float | None = None
+    user_ad: int | None = None
+    """The `user_ad_key`, if an event named its user."""
 
     def merged(self, other: "Reported") -> "Reported":
         """Takes the least of each value, so that order and repeats do not matter."""
@@ -62,6 +65,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     ad_id: str
     reported: Reported
     lacks_user: bool = False
+    is_retry: bool = False
 
 
 class Intake(NamedTuple):
@@ -75,6 +79,11 @@ decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 def _least(one: N | None, other: N | None) -> N | None:
     return one if other is None or (one is not None and one <= other) else other
+
+
+def user_ad_key(salt: str, user_hash: str, ad_id: str) -> int:
+    """Tells one user's impressions of one ad from others', and says nothing else of the user."""
+    return key_of(f"{salt}{user_hash}{ad_id}")
 
 
 def batch_of(events: Sequence[Event], state: State = "new", due: float = 0.0) -> Batch:
@@ -109,18 +118,16 @@ def store_events(workspace: Workspace, sent: Sequence[api.Event], histories: Map
             moment := _seconds(event.time, index), request_id, now
         ):
             moment, replaced = now, replaced + 1
+        user_hash = content_hash(user_id) if (user_id := token(event.user_id)) else ""
+        user_ad = user_ad_key(workspace.users.salt, user_hash, ad_id) if user_hash else None
         if event.type == "impression":
-            events.append(
-                Event(request_id, ad_id, Reported(moment, None, event.position, event.charge, None, now))
-            )
+            reported = Reported(moment, None, event.position, event.charge, None, now, None, user_ad)
+            events.append(Event(request_id, ad_id, reported))
             continue
-        reported, user_id = (
-            Reported(None, moment, event.position, None, event.charge, None, now),
-            token(event.user_id),
-        )
-        events.append(Event(request_id, ad_id, reported, lacks_user=bool(histories) and not user_id))
-        if histories and user_id:
-            clicks.append(Click(moment, content_hash(user_id), request_id, ad_id))
+        reported = Reported(None, moment, event.position, None, event.charge, None, now, user_ad)
+        events.append(Event(request_id, ad_id, reported, lacks_user=bool(histories) and not user_hash))
+        if histories and user_hash:
+            clicks.append(Click(moment, user_hash, request_id, ad_id))
     if events:
         workspace.inbox.add(batch_of(events))
     return Intake(extend_histories(workspace.users, clicks, histories), replaced)

@@ -24,6 +24,7 @@ class Gains(NamedTuple):
     predicted: Array
     charge: Array
     expected: Array
+    expected_before: Array
 
 
 def gains_of(changes: Sequence[Change], models: TrainedModels, window_seconds: float) -> Gains:
@@ -44,8 +45,9 @@ def gains_of(changes: Sequence[Change], models: TrainedModels, window_seconds: f
             models.at_positions(served_by, pctr, positions),
         ]
     )
-    figures[:, again] -= figures[:, len(changes) :]
-    return Gains(*figures[:, : len(changes)])
+    after, before = figures[:, : len(changes)], np.zeros((len(figures), len(changes)))
+    before[:, again] = figures[:, len(changes) :]
+    return Gains._make([*(after - before), before[-1]])
 
 
 def outcomes_of(changes: Sequence[Change], gains: Gains) -> list[tuple[int, Outcome]]:

@@ -39,7 +39,7 @@ _TYPES = dict.fromkeys(
 )
 _TYPES |= dict.fromkeys(("request_features", "candidate_features"), pa.binary())
 _TYPES |= dict.fromkeys(("is_cpm", "new_ad", "is_erased"), pa.bool_())
-_TYPES |= dict.fromkeys(("batch", "position"), pa.int64())
+_TYPES |= dict.fromkeys(("batch", "position", "user_ad"), pa.int64())
 _COLUMNS = ("request_id", "ad_id", "batch", "is_erased", *REPORTED, *SERVED)
 SCHEMA = pa.schema({name: _TYPES.get(name, pa.float64()) for name in _COLUMNS}, _FORMAT)
 
@@ -156,6 +156,6 @@ def blanked(table: pa.Table, erasures: Erasures) -> pa.Table:
     """Takes how they were served out of deleted users' rows, which stay so that they do not count as lost."""
     if not (is_erased := are_erased(table.select(["user_id", "scored"]), erasures)).any():
         return table
-    blanks = {name: pc.if_else(is_erased, None, table[name]) for name in SERVED}
+    blanks = {name: pc.if_else(is_erased, None, table[name]) for name in (*SERVED, "user_ad")}
     blanks["is_erased"] = pc.or_(is_erased, table["is_erased"])
     return pa.table([blanks.get(name, table[name]) for name in SCHEMA.names], schema=SCHEMA)

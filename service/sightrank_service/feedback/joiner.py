@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from sightrank.clock import DAY, HOUR
 from sightrank.registry.declarations import Declarations
@@ -22,6 +23,7 @@ from sightrank_service.feedback.correction.second_opinions import SecondOpinions
 from sightrank_service.feedback.correction.tally import Tally
 from sightrank_service.feedback.events import (
     Event,
+    Reported,
     batch_of,
     decode_events,
     released_batch,
@@ -31,7 +33,7 @@ from sightrank_service.feedback.histories import Click, extend_histories
 from sightrank_service.feedback.impression_rows import Row, packed, row_of
 from sightrank_service.feedback.open_requests import Change, OpenRequest, Slot, decode_request, encode_request
 from sightrank_service.feedback.request_ids import HOUR_DIGITS, hour_at, request_time, stamp
-from sightrank_service.feedback.served import Found, Key, ServedAds
+from sightrank_service.feedback.served import Found, Key, Served, ServedAds
 from sightrank_service.feedback.trained_models import TrainedModels
 
 Requests = dict[str, dict[str, Event]]
@@ -68,10 +70,17 @@ class _Outcome:
     joined: int = 0
     unrecorded: int = 0
 
+    def add_row(self, key: Key, reported: Reported, served: Served | None) -> None:
+        self.rows[key[0][:HOUR_DIGITS]].append(row_of(key, self.number, reported, served))
+
     def retries(self, now: float) -> list[Batch]:
         """A lost record is looked for ever less often, since its scorer may only be cut off for a time."""
         batches = [batch_of(self.waiting, "waiting", now + _RETRY_SECONDS)] if self.waiting else []
-        if lost := [event for event in self.lost if now - event.reported.received < _LATE_RECORD_SECONDS]:
+        if lost := [
+            replace(event, is_retry=True)
+            for event in self.lost
+            if now - event.reported.received < _LATE_RECORD_SECONDS
+        ]:
             batch = batch_of(lost, "lost")
             batches.append(batch._replace(due=now + max(2 * (now - batch.received), _RECORD_WAIT_SECONDS)))
         return batches
@@ -134,6 +143,8 @@ class Joiner:
                 is_awaited = request_id in found.unwritten and request_id not in known.open
                 if is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
                     outcome.waiting += events.values()
+                elif request_id in known.closed:
+                    _add_late(events.values(), found, outcome)
                 else:
                     _merge(request_id, events.values(), known, found, others, outcome)
             self._commit(connection, outcome, known.corrected_models, now)
@@ -218,30 +229,36 @@ def _merge(
     others: Mapping[Key, dict[str, float]],
     outcome: _Outcome,
 ) -> None:
-    """Adds one request's events to the outcome.
-
-    An event on a closed request may be a repeat. It gets a row, since builds merge those, and nothing else.
-    """
-    is_unwritten, is_closed = request_id in found.unwritten, request_id in known.closed
+    """Adds the events of an open or new request to the outcome. A repeat adds nothing."""
     request, has_changed = known.open.get(request_id) or OpenRequest({}), False
     for event in events:
         key, slot = (request_id, event.ad_id), request.slots.get(event.ad_id)
-        before = slot.reported if slot and slot.rated else None
-        after = slot.reported.merged(event.reported) if slot else event.reported
-        served = None if before else found.served.get(key)
-        # A late click's impression has had its own chances to find the record.
-        if is_unwritten and not before and not (is_closed and after.shown is None):
+        counted = slot.reported if slot and slot.rated else None
+        merged = slot.reported.merged(event.reported) if slot else event.reported
+        served = None if counted else found.served.get(key)
+        if not counted and request_id in found.unwritten:
             outcome.lost.append(event)
-        if slot and after == slot.reported and not served:
+        if slot and merged == slot.reported and not served:
             continue
-        outcome.rows[request_id[:HOUR_DIGITS]].append(row_of(key, outcome.number, after, served))
-        if is_closed:
-            continue
+        outcome.add_row(key, merged, served)
         outcome.joined += served is not None
         outcome.unrecorded += not (slot or served)
-        has_changed, slot = True, request.slots.setdefault(event.ad_id, Slot(after))
-        slot.reported = after
+        has_changed, slot = True, request.slots.setdefault(event.ad_id, Slot(merged))
+        slot.reported = merged
         if rated := request.rate(slot, served, others.get(key)) if served else slot.rated:
-            outcome.changes.append(Change(request, event.ad_id, rated, before, after))
+            outcome.changes.append(Change(request, event.ad_id, rated, counted, merged))
     if has_changed:
         outcome.requests[request_id] = encode_request(request)
+
+
+def _add_late(events: Collection[Event], found: Found, outcome: _Outcome) -> None:
+    """Adds events on a closed request. They may be repeats, so they get rows and no live figures."""
+    for event in events:
+        key, reported = (event.request_id, event.ad_id), event.reported
+        served = found.served.get(key)
+        if served or not event.is_retry:
+            outcome.add_row(key, reported, served)
+        # A late click needs no record: its impression has been joined.
+        if not served and reported.shown_received:
+            outcome.unrecorded += not event.is_retry
+            outcome.lost += [event] * (event.request_id in found.unwritten)

@@ -1,6 +1,7 @@
 """JSON in, and problems out. Errors become statuses here and nowhere else."""
 
 import re
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -14,6 +15,9 @@ T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
 _NOT_A_VALUES_START = bytes(set(range(256)) - set(b",[{"))
+_SMALL_BODY_BYTES, _MAX_EXTREME_NUMBERS = 48 << 10, 5_000
+_DIGITS_ALIKE = bytes.maketrans(b"123456789E]}", b"000000000e,,")
+_EXTREME = re.compile(rb"e000+,")
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -45,6 +49,16 @@ def check_volume(body: bytes, field: str | None = None) -> None:
         raise TooLarge(
             f"JSON may have {MAX_JSON_VALUES} values, counted by commas and opening brackets", field
         )
+    if len(body) > _SMALL_BODY_BYTES and _extreme_numbers(body) > _MAX_EXTREME_NUMBERS:
+        raise TooLarge(
+            f"JSON may have {_MAX_EXTREME_NUMBERS} numbers with an exponent of three digits", field
+        )
+
+
+def _extreme_numbers(body: bytes) -> int:
+    """Counts numbers such as `1e308`. Near a double's limits, one takes a hundred times as long."""
+    shapes = body.translate(_DIGITS_ALIKE, b" \t\r\n+-.")
+    return sum(1 for _ in islice(_EXTREME.finditer(shapes), _MAX_EXTREME_NUMBERS + 1))
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", body: bytes, field: str | None = None) -> T:

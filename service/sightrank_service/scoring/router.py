@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import structlog
 
 from sightrank.errors import Conflict, Unavailable
+from sightrank.hashing import key_of
 from sightrank.storage.bundles import DamagedBundle
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.correction.cohorts import key_of
 from sightrank_service.runtime.change_feed import ChangeFeed, Changes
 from sightrank_service.runtime.pacing import Pacer, Throttle
 from sightrank_service.scoring.scorer import Scorer

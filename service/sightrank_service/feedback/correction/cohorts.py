@@ -1,7 +1,6 @@
 """A cohort: each ad's clicks and expected clicks, from the events that arrived in one span of time."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +11,7 @@ from sightrank.clock import DAY
 from sightrank.features.ads import PICTURE_DIGITS
 
 HALF_LIFE_SECONDS = 3 * DAY
-DELAY_EDGES = np.append(0, 1.5 ** np.arange(40))
+DELAY_EDGES = np.append(0, 1.1 ** np.arange(160))
 """The bins, in seconds, by which clicks' delays are counted."""
 
 _NEGLIGIBLE = 1e-4
@@ -22,13 +21,8 @@ def fading(age_seconds: Any) -> Any:
     return 0.5 ** (np.maximum(age_seconds, 0) / HALF_LIFE_SECONDS)
 
 
-def key_of(text: str) -> int:
-    """A 64-bit hash that is the same in every process."""
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
-
-
 class Cohort(NamedTuple):
-    """`time` is the mean time of its events, at which its figures have not faded yet.
+    """`time` is the mean time of its impressions, at which its figures have not faded yet.
 
     `delays` has its clicks by how long after their impressions they came. The other arrays have an entry for
     each creative, in the order of `keys`. `pictures` are 0 for none.
@@ -57,7 +51,7 @@ class Cohort(NamedTuple):
     @classmethod
     def merged(cls, cohorts: Sequence["Cohort"]) -> "Cohort":
         """Leaves out what has faded to nothing, so that ads which ended long ago take no room."""
-        sizes = [float(abs(each.clicks).sum() + abs(each.expected).sum()) + 1e-9 for each in cohorts]
+        sizes = [float(abs(each.expected).sum()) + 1e-9 for each in cohorts]
         time = float(np.average([each.time for each in cohorts], weights=sizes))
         first, last = min(each.first for each in cohorts), max(each.last for each in cohorts)
         parts, delays = [], np.zeros(len(DELAY_EDGES))

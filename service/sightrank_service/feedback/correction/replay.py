@@ -12,7 +12,8 @@ from sightrank.storage.workspace import Workspace
 from sightrank.tables import sql
 from sightrank_service.feedback.correction.cohorts import HALF_LIFE_SECONDS, Cohort
 from sightrank_service.feedback.correction.second_opinions import SecondOpinions
-from sightrank_service.feedback.correction.tally import Tally, capped
+from sightrank_service.feedback.correction.tally import Tally
+from sightrank_service.feedback.correction.user_cap import capped, pairs_of
 from sightrank_service.feedback.events import CLOCK_SLACK_SECONDS, Reported
 from sightrank_service.feedback.gains import gains_of
 from sightrank_service.feedback.impression_rows import REPORTED, SERVED, fetched, merged, write_files
@@ -67,7 +68,8 @@ class Replayer:
         entries = {CohortEntry.new(model.model, model.after_batch + 1, each.last): each for each in cohorts}
         with workspace.joins.locked() as (connection, _):
             models = self._evidence.models(connection)
-            if models.get(model.model, ())[:3] == model[:3]:  # or else another joiner was quicker
+            # Another joiner may have been quicker, or the deployment may have changed again.
+            if (now := models.get(model.model)) and not now.replayed and now.after_batch == model.after_batch:
                 self._evidence.set_models(
                     connection, (models | {model.model: model._replace(replayed=True)}).values()
                 )
@@ -95,9 +97,10 @@ class Replayer:
             while some := connection.fetchmany(_ROWS_AT_A_TIME):
                 self._evidence.claim_replay(model.model, renewing=True)
                 changes = self._changes(model.model, some)
-                if day != (day := changes[0].request.scored // DAY):
-                    users.clear()
-                gains, changed = capped(gains_of(changes, trained, window), tally.pairs(changes), users)
+                if (today := changes[0].request.scored // DAY) != day:
+                    users, day = {}, today
+                pairs = pairs_of(changes, self._workspace.users.salt)
+                gains, changed = capped(changes, gains_of(changes, trained, window), pairs, users)
                 users |= changed
                 yield from tally.cohorts(model.model, changes, gains)
 

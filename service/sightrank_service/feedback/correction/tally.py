@@ -1,22 +1,20 @@
-"""Sums what impressions add to the evidence into cohorts, with a cap on what any one user adds."""
+"""Sums what impressions add to the evidence into cohorts."""
 
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import sqlalchemy as sa
 
-from sightrank.arrays import Array
-from sightrank.storage.evidence import CohortEntry, UserClicks
+from sightrank.hashing import key_of
+from sightrank.storage.evidence import CohortEntry
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.correction.cohorts import DELAY_EDGES, Cohort, key_of, picture_number
+from sightrank_service.feedback.correction.cohorts import DELAY_EDGES, Cohort, picture_number
+from sightrank_service.feedback.correction.user_cap import capped, pairs_of
 from sightrank_service.feedback.gains import Gains
 from sightrank_service.feedback.open_requests import Change
 from sightrank_service.feedback.trained_models import TrainedModels
 
-USER_CAP = 3
-"""The most clicks, and the most expected clicks, that one user adds to one ad in a day."""
 _SPAN_GROWTH = 1.3
 
 
@@ -34,21 +32,13 @@ class Tally:
         models: Collection[str],
     ) -> None:
         """Adds a batch's cohorts. They count for nothing until they are weighed."""
-        evidence, pairs = self._workspace.evidence, self.pairs(changes)
+        evidence, pairs = self._workspace.evidence, pairs_of(changes, self._workspace.users.salt)
         users = evidence.user_clicks(connection, pairs)
-        gains, changed = capped(gains, pairs, users)
+        gains, changed = capped(changes, gains, pairs, users)
         evidence.put_user_clicks(connection, changed)
         cohorts = [(model, cohort) for model in models for cohort in self.cohorts(model, changes, gains)]
         entries = {CohortEntry.new(model, batch, cohort.last): cohort for model, cohort in cohorts}
         evidence.put(connection, list(entries), {entry.id: each.encoded() for entry, each in entries.items()})
-
-    def pairs(self, changes: Sequence[Change]) -> dict[int, list[int]]:
-        """The places of each user's changes on each ad, by a salted hash of the two."""
-        salt, pairs = self._workspace.users.salt, defaultdict(list)
-        for place, change in enumerate(changes):
-            if user_hash := change.request.user_hash:
-                pairs[key_of(f"{salt}{user_hash}{change.ad_id} {change.rated.picture}")].append(place)
-        return pairs
 
     def cohorts(self, model_id: str, changes: Sequence[Change], gains: Gains) -> Iterator[Cohort]:
         """One model's evidence from the impressions that it has not trained on, by time of arrival."""
@@ -78,35 +68,12 @@ class Tally:
         bins = np.append(np.zeros(len(shown), np.int64), DELAY_EDGES.searchsorted(delays, "right") - 1)
         spans = np.log(np.maximum(time.time() - times, 2)) // np.log(_SPAN_GROWTH)
         for its in (spans == span for span in np.unique(spans)):
-            moments = float(times[its].min()), float(times[its].max()), float(times[its].mean())
+            moments = (
+                float(times[its].min()),
+                float(times[its].max()),
+                float(np.average(times[its], weights=abs(expected[its]) + 1e-9)),
+            )
             by_delay = np.bincount(bins[its], clicks[its].clip(0), len(DELAY_EDGES))
             yield Cohort.summed(
                 moments, by_delay, *(c[items[its]] for c in columns), clicks[its], expected[its]
             )
-
-
-def capped(
-    gains: Gains, pairs: Mapping[int, list[int]], users: Mapping[int, UserClicks]
-) -> tuple[Gains, dict[int, UserClicks]]:
-    """Scales a user's clicks and expected clicks on an ad alike, until neither is over the cap.
-
-    A later click can so take back expected clicks. Also returns the totals that are worth keeping.
-    """
-    clicks, expected, changed = gains.clicks.copy(), gains.expected.copy(), {}
-    was_clicked, nothing = (clicks != 0).tolist(), UserClicks(0, 0, time.time())
-    for pair, places in pairs.items():
-        if len(places) == 1 and not was_clicked[places[0]] and pair not in users:
-            continue
-        before = users.get(pair, nothing)
-        added = (float(column[places].sum()) for column in (clicks, expected))
-        after = changed[pair] = UserClicks(
-            before.clicks + next(added), before.expected + next(added), before.since
-        )
-        if max(*before[:2], *after[:2]) > USER_CAP:
-            clicks[places], expected[places] = ((_counted(after) - _counted(before)) / len(places))[:, None]
-    return gains._replace(clicks=clicks, expected=expected), changed
-
-
-def _counted(user: UserClicks) -> Array:
-    counted: Array = np.array(user[:2]) * USER_CAP / max(*user[:2], USER_CAP)
-    return counted

@@ -28,26 +28,40 @@ class Weights(NamedTuple):
 
 
 def weigh(cohorts: Sequence[Cohort], now: float, window_seconds: float) -> Weights:
-    """Expected clicks count as they fall due, each times the shift of the moment at which it does."""
+    """A cohort's expected clicks count as they fall due, each part times the shift of that time.
+
+    There are `K` cohorts, which also cut time into `K` spans, and `A` ads to tell the shifts by.
+    """
     times, ends = np.array([each.time for each in cohorts]), np.array([each.last for each in cohorts])
-    ends[-1] = max(now, ends[-1])
-    due = np.tril(Delays(cohorts, now, window_seconds).due(ends[:, None] - times))
-    falling_due = np.diff(due, axis=0, prepend=0)  # [when, cohort]
-    keys = np.unique(np.concatenate([_busiest(each) for each in cohorts]))
-    clicks, expected = np.zeros((2, len(cohorts), len(keys)))
-    for row, each in enumerate(cohorts):
-        places = each.keys.searchsorted(keys).clip(max=len(each.keys) - 1)
-        has = np.flatnonzero(each.keys[places] == keys if len(each.keys) else [])
-        clicks[row, has], expected[row, has] = each.clicks[places[has]], each.expected[places[has]]
-    shifts = common_shifts(clicks, falling_due @ expected)
+    ends[-1], delays = max(now, ends[-1]), Delays(cohorts, now, window_seconds)
+    due_by_end = np.tril(delays.due(ends[:, None] - times))
+    falling_due = np.diff(due_by_end, axis=0, prepend=0)  # [K, K]: in each span, the share of each cohort
+    clicks, expected = _of_busiest_ads(cohorts)
+    shifts = np.ones(len(cohorts))
+    if clicks.size:
+        shifts = common_shifts(clicks, falling_due @ expected, ends, 2 * delays.usual_seconds)
     return Weights(fading(now - times), fading(now - times) * (shifts @ falling_due), shifts)
 
 
-def _busiest(cohort: Cohort) -> Array:
-    """The keys of the ads with the most expected clicks. They are enough to tell a shift by."""
-    if len(cohort.keys) <= _BUSIEST_ADS:
-        return cohort.keys
-    return cohort.keys[cohort.expected.argpartition(-_BUSIEST_ADS)[-_BUSIEST_ADS:]]
+def _of_busiest_ads(cohorts: Sequence[Cohort]) -> Array:
+    """[2, K, A]: the clicks and the expected clicks of the ads that are among any cohort's busiest."""
+    keys = np.unique(np.concatenate([each.keys[_busiest(each.expected)] for each in cohorts]))
+    figures = np.zeros((2, len(cohorts), len(keys)))
+    for row, each in enumerate(cohorts):
+        if len(each.keys):
+            places = each.keys.searchsorted(keys).clip(max=len(each.keys) - 1)
+            figures[:, row] = np.array([each.clicks[places], each.expected[places]]) * (
+                each.keys[places] == keys
+            )
+    return figures.clip(0)
+
+
+def _busiest(expected: Array) -> Array:
+    return (
+        expected.argpartition(max(len(expected) - _BUSIEST_ADS, 0))[-_BUSIEST_ADS:]
+        if len(expected)
+        else np.zeros(0, int)
+    )
 
 
 class Weigher:
@@ -76,20 +90,17 @@ class Weigher:
         self._due = now + 1 + (now - entries[-1].last) / 50
 
     def _update(self, stored: list[CohortEntry], now: float, after_batch: int) -> None:
+        """Merges one model's cohorts, weighs them, and stores what has changed."""
         entries, contents = [], {}
-        for run in (
-            run
-            for _, alike in groupby(stored, lambda e: e.batch > after_batch)
-            for run in self._runs(alike, now)
-        ):
-            entries.append(
-                run[0] if len(run) == 1 else CohortEntry.new(run[0].model, run[0].batch, run[-1].last)
-            )
-            if len(run) > 1:
-                merged = self._cohorts[entries[-1].id] = Cohort.merged(
-                    [self._cohorts[entry.id] for entry in run]
-                )
-                contents[entries[-1].id] = merged.encoded()
+        # What a replay is to replace must stay apart from the rest.
+        for _, alike in groupby(stored, lambda entry: entry.batch > after_batch):
+            for run in self._runs(alike, now):
+                entry = run[0]
+                if len(run) > 1:
+                    entry = CohortEntry.new(entry.model, entry.batch, run[-1].last)
+                    self._cohorts[entry.id] = Cohort.merged([self._cohorts[each.id] for each in run])
+                    contents[entry.id] = self._cohorts[entry.id].encoded()
+                entries.append(entry)
         weights = weigh(
             [self._cohorts[e.id] for e in entries], now, self._workspace.settings.click_window_seconds
         )
