@@ -149,8 +149,9 @@ def _continuing(data: TrainingData, trainer: Trainer, live: ModelCard) -> tuple[
     if live.encoders != trainer.encoders or dataset is not data.dataset:
         from_first(lambda: backfill(workspace, live.schema, live.encoders, dataset.ads))
         ads = dataset.encoded_ads(live.encoders, workspace.encodings)
+    priors = live.ad_priors(workspace.bundles.open(live.id))
     refused = [card for card in model_cards(workspace) if card.details.training.parent == live.id]
-    gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused, dataset)
+    gate = Gate(live, parent, Batcher(parent, dataset, ads), data.rows, refused, dataset, priors)
     erasures = workspace.users.erasures()
 
     def forget(user_id: str) -> bool:

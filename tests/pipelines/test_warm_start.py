@@ -130,7 +130,15 @@ def refusals(first, parent, tmp_path):
             change(candidate)
         with training_data_for(tmp_path, log) as training_data:
             batcher = Batcher(parent, training_data.dataset, trainer_for(training_data).ads)
-            judge.gate = Gate(live, parent, batcher, training_data.rows, refused)
+            judge.gate = Gate(
+                live,
+                parent,
+                batcher,
+                training_data.rows,
+                refused,
+                training_data.dataset,
+                live.ad_priors(first.bundles.open(live.id)),
+            )
             return [reason.partition(":")[0] for reason in judge.gate.refusals(candidate, batcher)]
 
     return judge

@@ -145,8 +145,9 @@ def test_clicks_that_come_in_bursts_are_no_shift(loop, usual, window, delay, pau
         for events, seconds in ((impressions, delay), (clicks, pause)):
             loop.send(events)
             loop.step()
-            loop.step(seconds)
+            loop.step(seconds / 2)
             assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.15)
+            loop.clock.advance(seconds / 2)
 
 
 def test_a_stop_ends_when_clicks_return_even_to_one_ad(loop, usual):

@@ -12,6 +12,7 @@ from sightrank.registry.ad_priors import DEFAULT_STRENGTH, AdPriors
 from sightrank_training.ctr.data.selection import Selection
 
 _STRENGTHS = np.geomspace(1, 16, 41)
+_SHIFT_STEPS = 20
 _KEPT_BY_A_WARM_START = 0.9
 
 
@@ -42,3 +43,20 @@ def ad_clicks(rows: Selection, ids: Vocabulary, parent: tuple[Vocabulary, AdPrio
         clicks[1:] += _KEPT_BY_A_WARM_START * priors.clicks[theirs - their_ids.unknown]
     clicks[0] = 0
     return clicks
+
+
+def winners_lift(rows: Predictions, strengths: Array) -> float:
+    """How many times their predicted clicks the rows get only because better ads were shown more.
+
+    The rest is a shift common to all ads. It is told by letting no ad count for more than its prior's
+    strength, which `strengths` gives for each row.
+    """
+    _, firsts, ads = np.unique(rows.ad, return_index=True, return_inverse=True)
+    clicks, expected = (np.bincount(ads, rows.weight * column) for column in (rows.click, rows.pctr))
+    if not clicks.any():
+        return 1.0
+    shift = ratio = clicks.sum() / expected.sum()
+    for _ in range(_SHIFT_STEPS):
+        weights = strengths[firsts] / (strengths[firsts] + shift * expected)
+        shift = (weights @ clicks) / (weights @ expected)
+    return float(ratio / shift)

@@ -11,7 +11,9 @@ from sightrank.clock import DAY
 from sightrank.errors import Conflict
 from sightrank.evaluation import Predictions, loss_gap
 from sightrank.progress import note
+from sightrank.registry.ad_priors import AdPriors
 from sightrank.registry.model_card import ModelCard
+from sightrank_training.ctr.ad_priors import winners_lift
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import Scored
 from sightrank_training.ctr.data.dataset import Dataset
@@ -49,10 +51,11 @@ class Gate:
         batcher: Batcher,
         rows: Selection,
         refused: Sequence[ModelCard],
-        live_dataset: Dataset | None = None,
+        live_dataset: Dataset,
+        priors: AdPriors,
     ) -> None:
-        """`live_dataset` has the same rows with the live model's features, if those differ."""
-        self._live_dataset = live_dataset or rows.dataset
+        """`live_dataset` has the same rows with the live model's features, and `priors` are its own."""
+        self._live_dataset, self._priors = live_dataset, priors
         self._live, self._learner, self._batcher = live, learner, batcher
         self._has_time, before = rows.dataset.spec.data.time is not None, live.details.training
         self.since = since = before.until if self._has_time else None
@@ -70,7 +73,12 @@ class Gate:
         self._click_rate_fault = None if has_shifted else _click_rate(self._expected.rows)
 
     def _by_live(self, rows: Selection) -> Scored:
-        return score(self._learner, self._batcher, replace(_sample(rows), dataset=self._live_dataset))
+        """Allows for the live correction, which shows more of the ads that the model underrates."""
+        sample = replace(_sample(rows), dataset=self._live_dataset)
+        scored = score(self._learner, self._batcher, sample)
+        strengths = self._priors.strengths(self._batcher.translation[scored.rows.ad])
+        lift = winners_lift(scored.rows, strengths * len(strengths) / max(rows.summary.rows, 1))
+        return scored._replace(rows=scored.rows._replace(pctr=(scored.rows.pctr * lift).clip(max=1)))
 
     def live_rate(self) -> float:
         """The click rate that the live model gives the training rows."""
