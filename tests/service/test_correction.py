@@ -136,18 +136,18 @@ def test_a_user_who_keeps_seeing_an_ad_is_soon_capped_too(loop, usual):
     assert 1 > factors(loop, usual)["good"] > new_ad_strength(loop) / (new_ad_strength(loop) + 5)
 
 
-@pytest.mark.parametrize("window", [5, 1_800])
-@pytest.mark.parametrize(("delay", "pause"), [(2, 0), (2, 30), (3, 1)])
-def test_clicks_that_come_in_bursts_are_no_shift(loop, usual, window, delay, pause):
+@pytest.mark.parametrize("window", [15, 1_800])
+@pytest.mark.parametrize("pause", [0, 3, 60])
+def test_clicks_that_come_in_bursts_are_no_shift(loop, usual, window, pause):
     loop.restart(click_window_seconds=window)
     for _ in range(8):
         impressions, clicks = loop.show(usual, 100)
-        for events, seconds in ((impressions, delay), (clicks, pause)):
-            loop.send(events)
-            loop.step()
-            loop.step(seconds / 2)
-            assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.15)
-            loop.clock.advance(seconds / 2)
+        loop.send(impressions)
+        loop.step(5)
+        assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.1)
+        loop.clock.advance(5)
+        loop.send(clicks)
+        loop.step(pause)
 
 
 def test_a_stop_ends_when_clicks_return_even_to_one_ad(loop, usual):

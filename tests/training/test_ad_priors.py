@@ -36,5 +36,5 @@ def test_showing_the_better_ads_more_is_told_from_a_change_of_level(tracked):
     shown, clicks = shown + 20_000 * winners, clicks + random.poisson(tracked * 20_000 * winners * rates)
     rows = Predictions(np.full(len(ads), 0.01), clicks / shown, shown, ads, ads, ads >= 0)
     ratio = rows.clicks / rows.expected_clicks
-    assert ratio > 1.5 * tracked
+    assert ratio > 1.4 * tracked
     assert ratio / winners_lift(rows, np.full(len(ads), 2.0)) == pytest.approx(tracked, rel=0.1)

@@ -11,7 +11,8 @@ from sightrank.clock import DAY
 from sightrank.features.ads import PICTURE_DIGITS
 
 HALF_LIFE_SECONDS = 3 * DAY
-DELAY_EDGES = np.append(0, 1.1 ** np.arange(160))
+BIN_GROWTH = 1.1
+DELAY_EDGES = np.append(0, BIN_GROWTH ** np.arange(160))
 """The bins, in seconds, by which clicks' delays are counted."""
 
 _NEGLIGIBLE = 1e-4

@@ -12,7 +12,7 @@ import numpy as np
 
 from sightrank.arrays import Array
 
-_PERIOD_CLICKS = 25
+_PERIOD_CLICKS, _PERIOD_DELAYS = 25, 6
 _LOOK_AHEAD = (1, 2, 4, 8)
 """A shift too small to show in one period may show in this many together."""
 _LEAST_SURE, _MOST_SURE = 3, 12
@@ -75,11 +75,12 @@ def common_shifts(clicks: Array, expected: Array, ends: Array, delay_seconds: fl
 def _period_starts(expected: Array, ends: Array, delay_seconds: float) -> list[int]:
     """Groups spans, from the newest back, into periods with enough clicks to judge by.
 
-    A period also outlasts the clicks' delay, or clicks that come in bursts would look like shifts.
+    A period also lasts several times the clicks' delay, or clicks that come in bursts would look like shifts.
     """
     starts = [len(expected)]
     for span in reversed(range(1, len(expected))):
-        is_long = ends[starts[0] - 1] - ends[span - 1] >= delay_seconds
+        newer, older = ends[starts[0] - 1] - ends[span - 1], ends[span - 1] - ends[0]
+        is_long = min(newer, older) >= _PERIOD_DELAYS * delay_seconds
         if is_long and min(expected[span : starts[0]].sum(), expected[:span].sum()) >= _PERIOD_CLICKS:
             starts.insert(0, span)
     return [0, *starts]

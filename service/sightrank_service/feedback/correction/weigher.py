@@ -11,7 +11,7 @@ from sightrank.arrays import Array
 from sightrank.clock import DAY
 from sightrank.storage.evidence import CohortEntry
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.correction.cohorts import Cohort, fading
+from sightrank_service.feedback.correction.cohorts import BIN_GROWTH, Cohort, fading
 from sightrank_service.feedback.correction.delays import Delays
 from sightrank_service.feedback.correction.shifts import common_shifts
 
@@ -34,12 +34,13 @@ def weigh(cohorts: Sequence[Cohort], now: float, window_seconds: float) -> Weigh
     """
     times, ends = np.array([each.time for each in cohorts]), np.array([each.last for each in cohorts])
     ends[-1], delays = max(now, ends[-1]), Delays(cohorts, now, window_seconds)
-    due_by_end = np.tril(delays.due(ends[:, None] - times))
+    # A span that ends with a burst of clicks takes their whole bin of delays, so that both fall in one span.
+    due_by_end = np.tril(delays.due(np.minimum(BIN_GROWTH * (ends[:, None] - times), ends[-1] - times)))
     falling_due = np.diff(due_by_end, axis=0, prepend=0)  # [K, K]: in each span, the share of each cohort
     clicks, expected = _of_busiest_ads(cohorts)
     shifts = np.ones(len(cohorts))
     if clicks.size:
-        shifts = common_shifts(clicks, falling_due @ expected, ends, 2 * delays.usual_seconds)
+        shifts = common_shifts(clicks, falling_due @ expected, ends, delays.usual_seconds)
     return Weights(fading(now - times), fading(now - times) * (shifts @ falling_due), shifts)
 
 
