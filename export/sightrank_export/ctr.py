@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sightrank.arrays import Array, Arrays
-from sightrank.features.pairs import pair_widths, recent_rows
+from sightrank.features.pairs import pair_names, recent_rows
 from sightrank.features.types import SIDES
 from sightrank.features.vocabulary import write_vocabularies
 from sightrank.graphs import Graph
@@ -77,7 +77,7 @@ def export_model(learner: Learner, rows: Selection, ads: Arrays, folder: Path) -
         request["recent_rows"] = recent_rows(block["request_histories"])
     if learner.pairs:
         learner.pairs.save(folder)
-        pairs, flags = pair_widths(spec)
+        pairs, flags = map(len, pair_names(spec))
         candidate["pair_counts"] = learner.pairs.counts[
             random.integers(len(learner.pairs.keys), size=(64, pairs))
         ]

@@ -18,10 +18,9 @@ from sightrank.features.ads import text_of
 from sightrank.graphs import Graph
 from sightrank.parallel import batched
 from sightrank.progress import note
-from sightrank.registry.promotion import merged_catalogue
 from sightrank.spec import CodebookSpec, Spec
 from sightrank.storage.ads import Ad
-from sightrank.storage.bundles import Bundle, Kind
+from sightrank.storage.bundles import Bundle
 from sightrank.storage.encodings import Encoding, content_hash
 from sightrank.storage.workspace import Workspace
 from sightrank_export.encoders import (
@@ -31,6 +30,9 @@ from sightrank_export.encoders import (
     export_text_backbone,
 )
 from sightrank_pipelines.ads_file import read_ads
+from sightrank_pipelines.codebook_reuse import reusable, sketch_of
+from sightrank_pipelines.demo_data import is_demo, training_catalogue
+from sightrank_pipelines.patience import patiently
 from sightrank_training.codebook.backbones import PictureBackbone, Pooling, TextBackbone
 from sightrank_training.codebook.feature_cache import FeatureCache
 from sightrank_training.codebook.pairs import FrozenPairs, TunedPairs
@@ -55,19 +57,27 @@ def ensure_text_encoder(workspace: Workspace, name: str, pooling: Pooling = "mea
             details = {"width": backbone.width, "max_tokens": backbone.max_tokens, "name": name}
             return workspace.bundles.publish("text", folder, details, fingerprint).id
 
-    return workspace.bundles.open(from_first(lambda: _newest(workspace, "text", fingerprint) or publish()))
+    return workspace.bundles.open(
+        from_first(lambda: next(iter(workspace.bundles.ids("text", fingerprint)), None) or publish())
+    )
 
 
 def ensure_codebook(
-    workspace: Workspace, spec: CodebookSpec, pictures: Mapping[str, str | None], reuse: bool = True
+    workspace: Workspace,
+    spec: CodebookSpec,
+    pictures: Mapping[str, str | None],
+    reuse: bool = True,
+    kept: str | None = None,
+    for_demo: bool = False,
 ) -> Bundle:
     """`pictures` maps stored creatives' hashes to descriptions. Call it on every rank.
 
-    A new codebook comes with the encodings of the pictures that it was trained on: a bounded sample,
-    without the unreadable. `encode_missing` does the rest.
+    A new codebook comes with the encodings of the pictures that it was trained on: a bounded sample, without
+    the unreadable. `encode_missing` does the rest. `kept` is the codebook of a model that is continued.
     """
     fingerprint = content_hash(json.dumps([spec.model_dump(), PREPARATION_VERSION], sort_keys=True))
-    if reuse and (newest := from_first(lambda: _newest(workspace, "codebook", fingerprint))):
+    alike = workspace.bundles.ids("codebook", fingerprint) if reuse else []
+    if newest := from_first(lambda: reusable(workspace, alike, pictures, kept, for_demo)):
         return workspace.bundles.open(newest)
     with workspace.scratch() as folder:
         builder = _CodebookBuilder(workspace, spec, pictures, folder)
@@ -89,10 +99,6 @@ def try_codebook(
             for row, sha256 in enumerate(readable):
                 encodings[sha256] = Encoding.of([column[row] for column in ids], vectors[row].numpy())
     return CodebookWeights(spec.width, trained.quantizer.codewords(), trained.quantizer.coarse), encodings
-
-
-def _newest(workspace: Workspace, kind: Kind, fingerprint: str) -> str | None:
-    return next(iter(workspace.bundles.ids(kind, fingerprint)), None)
 
 
 def _sample(pictures: Mapping[str, str | None]) -> Descriptions:
@@ -180,12 +186,15 @@ class _CodebookBuilder:
             "sizes": trained.quantizer.sizes,
             "coarse": trained.quantizer.coarse,
             "image_size": self._backbone.image_size,
+            "pictures": sketch_of(self._sample),
             "usage": trained.usage,
             "metrics": trained.metrics,
             "history": trained.history,
             "settings": self._spec.model_dump(),
         }
-        bundle = self._workspace.bundles.publish("codebook", self._folder, details, fingerprint)
+        bundle = patiently(
+            lambda: self._workspace.bundles.publish("codebook", self._folder, details, fingerprint)
+        )
         quantizer = Graph(path)
         for rows in batched(range(len(hashes))):
             encodings = zip((hashes[row] for row in rows), quantize(quantizer, features[rows]), strict=True)
@@ -200,10 +209,12 @@ def _without(hashes: list[str], failures: Mapping[str, SightrankError]) -> list[
     raise Invalid(f"no ad has a readable picture{cause}; check data.image, or set model.visual = false")
 
 
-def codebook_for(workspace: Workspace, spec: Spec, ads: list[Ad], reuse: bool) -> Bundle:
+def codebook_for(
+    workspace: Workspace, spec: Spec, ads: list[Ad], reuse: bool, kept: str | None = None
+) -> Bundle:
     if not (pictures := described_pictures(spec, ads)):
         raise Invalid("no ad has a picture; data.ads and data.image must name the ads and their paths")
-    return ensure_codebook(workspace, spec.codebook, pictures, reuse)
+    return ensure_codebook(workspace, spec.codebook, pictures, reuse, kept, is_demo(workspace, spec))
 
 
 def described_pictures(spec: Spec, ads: list[Ad]) -> dict[str, str | None]:
@@ -217,6 +228,6 @@ def described_pictures(spec: Spec, ads: list[Ad]) -> dict[str, str | None]:
 
 def train_new_codebook(workspace: Workspace, spec: Spec) -> Bundle | None:
     with process_group():
-        ads = from_first(lambda: merged_catalogue(workspace, read_ads(workspace, spec, None)[0]))
+        ads = from_first(lambda: training_catalogue(workspace, spec, read_ads(workspace, spec, None)[0]))
         bundle = codebook_for(workspace, spec, list(ads.values()), reuse=False)
         return bundle if rank() == 0 else None

@@ -61,7 +61,7 @@ def train(workspace: Workspace, spec: Spec, warm_start: bool, promote: bool) -> 
         spec = data.dataset.spec
         if live is None and not 0 < data.rows.summary.clicks < data.rows.summary.shown:
             raise Invalid(f"{spec.data.log}: the column {spec.data.label!r} needs both clicks and non-clicks")
-        trainer, rows, gate, late_rows = data.trainer(spec), data.rows, None, 0
+        trainer, rows, gate, late_rows = data.trainer(spec, live), data.rows, None, 0
         if live:
             late_rows = _late_rows(data, live)
             trainer, gate = _continuing(data, trainer, live)

@@ -70,21 +70,24 @@ class TrainingData:
         """The log's versions of its ads, and the catalogue's."""
         return [*self.dataset.ads, *self.catalogue.values()]
 
-    def trainer(self, spec: Spec) -> Trainer:
+    def trainer(self, spec: Spec, live: ModelCard | None = None) -> Trainer:
         """A trainer for this spec, or for a variant with the same data. It makes or reuses the encoders."""
-        workspace, encoders = self.workspace, self._encoder_versions(spec)
+        workspace, encoders = (
+            self.workspace,
+            self._encoder_versions(spec, live.encoders.codebook if live else None),
+        )
         from_first(lambda: backfill(workspace, spec, encoders, self.all_ads()))
         ads = self.dataset.encoded_ads(encoders, workspace.encodings)
         codebook, device = read_codebook(workspace, encoders), training_device(workspace.settings)
         return Trainer(spec, encoders, codebook, ads, device)
 
-    def _encoder_versions(self, spec: Spec) -> EncoderVersions:
+    def _encoder_versions(self, spec: Spec, kept: str | None) -> EncoderVersions:
         codebook, text = None, None
         if spec.model.visual and any(ad.image_sha256 for ad in self.dataset.ads):
             # Imported late: transformers takes seconds to load, and most logs do not need it.
             from sightrank_pipelines.codebook import codebook_for
 
-            codebook = codebook_for(self.workspace, spec, self.all_ads(), reuse=True)
+            codebook = codebook_for(self.workspace, spec, self.all_ads(), reuse=True, kept=kept)
         if spec.names(type="sentence"):
             from sightrank_pipelines.codebook import ensure_text_encoder
 

@@ -160,3 +160,9 @@ def test_a_historys_last_ads_skip_its_gaps():
         [[9, 0, 0]],
     ]
     assert recent_rows(np.array([[[3]]])).tolist() == [[[3, 0, 0]]]
+
+
+def test_a_large_log_with_no_request_features_gets_no_tower(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr("sightrank_training.ctr.trainer._TOWER_FROM_ROWS", 1_000)
+    spec = spec_for(tmp_path, impressions(3_000), {"user_id": None}, train={"epochs": 1})
+    assert "tower" not in model_card(workspace, train(workspace, spec, False, True).model).details.parts

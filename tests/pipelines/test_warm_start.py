@@ -101,9 +101,19 @@ def test_the_optimiser_continues(parent, child):
     assert 0 < before < after
 
 
-def test_other_features_need_a_fresh_start(first, tmp_path):
-    with pytest.raises(Invalid, match="--warm-start needs the features"):
-        train(first, spec_for(tmp_path, impressions(100), features={}), warm_start=True, promote=True)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"features": {"style": {"side": "ad", "type": "number"}}},
+            "cannot change the side or type of style",
+        ),
+        ({"model": {"kind": "deep"}}, "needs the ID columns and"),
+    ],
+)
+def test_another_type_or_kind_needs_a_fresh_start(first, tmp_path, change, message):
+    with pytest.raises(Invalid, match=message):
+        train(first, spec_for(tmp_path, impressions(100), **change), warm_start=True, promote=True)
 
 
 def test_a_new_codebook_keeps_what_was_learnt_of_users_and_ads(tmp_path):

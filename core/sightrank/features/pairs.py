@@ -24,11 +24,14 @@ ODD = np.uint64(0x9E3779B97F4A7C15)
 _FILES = ("pair_tokens.npy", "pair_keys.npy", "pair_counts.npy")
 
 
-def pair_widths(schema: Schema) -> tuple[int, int]:
-    """How many pairs, and how many flags, a candidate has."""
-    users, contexts = bool(schema.data.user_id), len(schema.names("request", "category"))
-    histories = len(schema.names(type="ads"))
-    return 1 + users + contexts + histories * (RECENT + 1 + contexts), users + histories * (1 + RECENT)
+def pair_names(schema: Schema) -> tuple[list[str], list[str]]:
+    """A name for each of a candidate's pairs, and for each of its flags, in order."""
+    users, contexts = ["the user"] * bool(schema.data.user_id), schema.names("request", "category")
+    pairs, histories = ["the ad alone", *users, *contexts], schema.names(type="ads")
+    recent = {name: [f"{name} {age}" for age in range(RECENT)] for name in histories}
+    for name in histories:
+        pairs += [*recent[name], *(f"{name} 0 with {other}" for other in (f"{name} 1", *contexts))]
+    return pairs, [*users, *histories, *(each for name in histories for each in recent[name])]
 
 
 def recent_rows(histories: Array) -> Array:

@@ -18,6 +18,7 @@ from sightrank_training.ctr.data.dataset import POSITIONS
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.lookalikes import Lookalikes
 from sightrank_training.ctr.models.base import CtrModel
+from sightrank_training.ctr.models.feature_axes import rearranged_state, unchanged_parameters
 from sightrank_training.ctr.models.visual import CodebookWeights
 from sightrank_training.ctr.posterior import Posterior
 
@@ -79,7 +80,7 @@ class Learner(nn.Module):
         self.to(device)
 
     def inherit(self, parent: "Learner", drift: float) -> None:
-        """Takes over what the parent learnt, except the weights of an encoder that has been replaced."""
+        """Takes over what the parent learnt, except of dropped features and replaced encoders."""
         stale = ["posterior."]
         if parent.encoders.codebook != self.encoders.codebook:
             stale += ["picture", "model.fields.picture."]
@@ -89,18 +90,22 @@ class Learner(nn.Module):
         def is_kept(name: str) -> bool:
             return not name.startswith(tuple(stale))
 
-        self.load_state_dict(
-            {name: t for name, t in parent.state_dict().items() if is_kept(name)}, strict=False
-        )
+        state, unchanged = rearranged_state(parent, self), unchanged_parameters(parent, self)
+        self.load_state_dict({name: tensor for name, tensor in state.items() if is_kept(name)}, strict=False)
         self.calibration = parent.calibration
-        self.optimizer_state = {name: value.clone() for name, value in parent.optimizer_state.items()}
+        self.optimizer_state = {
+            key: value.clone()
+            for key, value in parent.optimizer_state.items()
+            if key.partition("/")[2] in unchanged
+        }
         moved = self.layout.translation(parent.layout.vocabularies, len(parent.layout))
         for name, vocabulary in self.layout.vocabularies.items():
             moved[moved == vocabulary.unknown] = 0
-            moved[parent.layout.vocabularies[name].unknown] = vocabulary.unknown
+            if name in parent.layout.vocabularies:
+                moved[parent.layout.vocabularies[name].unknown] = vocabulary.unknown
         their_scales = dict(zip(parent.posterior.spans, parent.posterior.log_scale, strict=True))
         for index, (name, span) in enumerate(self.posterior.spans.items()):
-            if is_kept(name):
+            if is_kept(name) and name in their_scales:
                 self.posterior.log_scale.data[index] = their_scales[name]
                 if name in self.model.fields.blocks:
                     moved[parent.posterior.spans[name]] = np.arange(span.start, span.stop)

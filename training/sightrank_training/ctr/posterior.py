@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from sightrank.spec import Spec
 from sightrank_training.ctr.data.layout import Layout
 from sightrank_training.ctr.models.blocks import PRIOR_SCALE, Blocks
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 
 ID_BIAS_SCALE = 0.5
 # A mean-field posterior prunes too much, so well-observed IDs and request categories get these shares of
@@ -66,6 +67,7 @@ class Posterior(nn.Module):
         unknown = [vocabulary.unknown for vocabulary in layout.vocabularies.values()]
         mean[unknown], log_spread[unknown] = 0, -2
         self.log_scale = nn.Parameter(scales)
+        self.feature_axes = {"log_scale": FeatureAxis([*self.spans], dimension=0)}
         self.register_buffer("state", torch.cat([mean, log_spread], 1))
         self.register_buffer("squares", torch.zeros_like(self.state))
         self.register_buffer("updates", torch.zeros(size, 1))

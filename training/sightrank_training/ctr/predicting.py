@@ -66,5 +66,6 @@ def find_lookalikes(
     # Each period gets its own level, so that a season is not taken for its ads' appeal.
     starts = period_starts(scored.time, _PERIODS if rows.has_days else 1)
     as_new = scored.level_free(learner.calibration, *starts[1:])._replace(ad=places)
-    earlier = parent.lookalikes if parent and parent.encoders == learner.encoders else None
+    looks = [(each.encoders, each.spec.names(type="sentence")) for each in (learner, parent or learner)]
+    earlier = parent.lookalikes if parent and looks[0] == looks[1] else None
     return Lookalikes.of(vectors, as_new, earlier)

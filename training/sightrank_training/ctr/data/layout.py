@@ -31,7 +31,8 @@ class Layout:
         """Maps each of `size` rows of other vocabularies to its row here, or to the unknown row."""
         rows = np.zeros(size, np.int32)
         for name, theirs in vocabularies.items():
-            ours = self.vocabularies[name]
+            if (ours := self.vocabularies.get(name)) is None:
+                continue
             get, unknown = ours.rows.get, ours.unknown
             rows[theirs.unknown] = unknown
             rows[np.fromiter(theirs.rows.values(), np.int64)] = [get(token, unknown) for token in theirs.rows]
@@ -57,7 +58,7 @@ def lay_out(
         tokens, provisional = list(growing.rows), np.fromiter(growing.rows.values(), np.int64)
         mine, seen = counts[provisional], last_seen[provisional]
         keep = _support(dataset, name, mine, ads_with[provisional])
-        if parent:
+        if parent and name in parent.vocabularies:
             inherited = parent.vocabularies[name].rows
             absent = [token for token in inherited if token not in growing.rows]
             tokens += absent

@@ -10,6 +10,7 @@ from sightrank.clock import HOUR
 from sightrank.features.ads import EncoderVersions
 from sightrank.features.types import SIDES, Side
 from sightrank_training.ctr.models.blocks import Block, Blocks
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 from sightrank_training.ctr.models.lookup import lookup, pooled
 from sightrank_training.ctr.models.piecewise_linear import MIN_VARIANCE, PiecewiseLinear
 from sightrank_training.pca import Pca
@@ -54,6 +55,8 @@ class NumberEmbedder(Embedder):
         for name, side in sides.items():
             self.encodings[side].append(encoding := PiecewiseLinear(16))
             self._blocks[side].append(blocks.add(f"number {name}", encoding.width))
+        by_side = {side: [name for name in sides if sides[name] == side] for side in SIDES}
+        self.feature_axes = {f"encodings.{side}": FeatureAxis(names) for side, names in by_side.items()}
 
     def fit(self, side: Side, values: Tensor) -> None:
         for index, encoding in enumerate(self.encodings[side]):
@@ -69,6 +72,7 @@ class SentenceEmbedder(Embedder):
         super().__init__(sides, blocks, width, encoders)
         pcas = [Pca(encoders.sentence_width, encoders.sentence_components, MIN_VARIANCE) for _ in sides]
         self.pcas: Any = nn.ModuleList(pcas)
+        self.feature_axes = {"pcas": FeatureAxis([*sides])}
         self._blocks = [blocks.add(f"sentence {name}", pcas[0].width) for name in sides]
 
     def fit(self, side: Side, values: Tensor) -> None:
@@ -89,6 +93,7 @@ class HistoryEmbedder(Embedder):
         super().__init__(sides, blocks, width, encoders)
         self.lengths: Any = nn.ModuleList(lengths := [PiecewiseLinear(8) for _ in sides])
         self.gain = nn.Parameter(torch.zeros(len(sides), width))
+        self.feature_axes = dict.fromkeys(("lengths", "gain"), FeatureAxis([*sides], dimension=0))
         self._blocks = []
         for name in sides:
             mapping = blocks.add(f"history {name}", width, scale=0.3, behavioural=True)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from sightrank.features.pairs import pair_widths
+from sightrank.features.pairs import pair_names
 from sightrank.spec import Spec
 from sightrank_training.ctr.models.base import Part, Recipe, with_one
 from sightrank_training.ctr.models.dot_product import DotProduct
@@ -30,7 +30,7 @@ class Factorized(DotProduct):
         self.tower = (
             RequestTower(fields, spec.data.user_id, spec.names(type="ads")) if "tower" in parts else None
         )
-        self.pair_join = PairJoin(*pair_widths(spec), width) if "pairs" in parts else None
+        self.pair_join = PairJoin(*pair_names(spec), width) if "pairs" in parts else None
         self.paired = not self.tower
         if parts:  # either would lean on the user, and fail a new one
             self.recipe = replace(_WITH_TOWER if self.tower else self.recipe, user_dropout=0.2)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.base import mlp
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 from sightrank_training.tensors import Tensors
 
 _WIDTH = 32
@@ -21,9 +22,11 @@ def pair_features(inputs: Tensors) -> Tensor:
 class PairJoin(nn.Module):
     """It also sees the logit so far and both sides' vectors, and starts by adding nothing."""
 
-    def __init__(self, pairs: int, flags: int, width: int) -> None:
+    def __init__(self, pairs: list[str], flags: list[str], width: int) -> None:
         super().__init__()
-        self.from_pairs, self.from_logit = nn.Linear(3 * pairs + flags, _WIDTH), nn.Linear(1, _WIDTH, False)
+        columns = [f"{kind} {pair}" for kind in ("others", "clicks", "surprise") for pair in pairs] + flags
+        self.feature_axes = {"from_pairs.weight": FeatureAxis(columns)}
+        self.from_pairs, self.from_logit = nn.Linear(len(columns), _WIDTH), nn.Linear(1, _WIDTH, False)
         self.from_request, self.from_ad = (nn.Linear(width + 1, _WIDTH, False) for _ in range(2))
         self.layers = mlp([_WIDTH, _WIDTH, 1])
         nn.init.normal_(self.from_logit.weight, std=0.1)

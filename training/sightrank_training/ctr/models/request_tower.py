@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from sightrank.features.pairs import RECENT
 from sightrank_training.ctr.models.embedders import history_sums
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 from sightrank_training.ctr.models.fields import Fields
 from sightrank_training.ctr.models.lookup import lookup
 from sightrank_training.tensors import Tensors
@@ -22,7 +23,15 @@ class RequestTower(nn.Module):
         self.register_buffer("is_context", torch.tensor(is_context)[:, None], persistent=False)
         first = names.index(histories[0]) if histories else 0
         self._histories = slice(first, first + len(histories))
-        inputs = (1 + (RECENT + 2) * len(histories)) * width
+        recent = [f"{name} {age}" for name in histories for age in range(RECENT)]
+        parts = [
+            "",
+            *(f"{name} field" for name in histories),
+            *recent,
+            *(f"{name} sum" for name in histories),
+        ]
+        self.feature_axes = {"layers.0.weight": FeatureAxis(parts)}
+        inputs = len(parts) * width
         self.layers = nn.Sequential(nn.Linear(inputs, _UNITS), nn.BatchNorm1d(_UNITS), nn.ReLU())
         self.top, self.chooser = nn.Linear(_UNITS, width), nn.Linear(_UNITS, width + 1)
         for parameter in self.top.parameters():

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from sightrank.spec import ModelSpec
 from sightrank_training.ctr.models.base import mlp, with_one
 from sightrank_training.ctr.models.dot_product import DotProduct
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 from sightrank_training.ctr.models.fields import Fields
 from sightrank_training.tensors import Tensors
 
@@ -13,9 +14,10 @@ from sightrank_training.tensors import Tensors
 class Tower(nn.Module):
     """The sum of the fields, plus an MLP that starts at zero and so adds only what the data supports."""
 
-    def __init__(self, fields: int, width: int, hidden: list[int]) -> None:
+    def __init__(self, fields: list[str], width: int, hidden: list[int]) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(max(fields, 1) * width, hidden[0]), *mlp([*hidden, width]))
+        self.layers = nn.Sequential(nn.Linear(max(len(fields), 1) * width, hidden[0]), *mlp([*hidden, width]))
+        self.feature_axes = {"layers.0.weight": FeatureAxis(fields or [""])}
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
 
@@ -30,8 +32,8 @@ class TwoTower(DotProduct):
     def __init__(self, fields: Fields, spec: ModelSpec) -> None:
         super().__init__(fields)
         hidden = spec.hidden or [32]
-        self.request_tower = Tower(len(fields.names["request"]), fields.width, hidden)
-        self.ad_tower = Tower(len(fields.names["ad"]), fields.width, hidden)
+        self.request_tower = Tower(fields.names["request"], fields.width, hidden)
+        self.ad_tower = Tower(fields.names["ad"], fields.width, hidden)
         self._additive = spec.head == "additive"
 
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:

@@ -57,9 +57,10 @@ class Usm(nn.Module):
         """The fields are given by their places among their side's."""
         super().__init__()
         self._fields = [*request_fields, *ad_fields]
-        first_ad = len(request_fields)
+        self._first_ad = first_ad = len(request_fields)
         products = field_combinations(first_ad, len(ad_fields), rank)
         kernels = [(term, kernel) for term in products for kernel in SIGNED_KERNELS[len(term)]]
+        self._channels = [*kernels, *((term, ()) for term in products)]
         signs = torch.zeros(len(self._fields), len(kernels))
         for channel, (term, kernel) in enumerate(kernels):
             signs[list(term), channel] = torch.tensor(kernel, dtype=signs.dtype)
@@ -84,6 +85,11 @@ class Usm(nn.Module):
         for request, ad in halves.values():
             if request and ad:
                 self._partners.setdefault(ad, []).append(request)
+
+    def channels(self, request_names: list[str], ad_names: list[str]) -> list[str]:
+        """A name for each of the weight's channels, given the names of each side's fields."""
+        names = [(ad_names if n >= self._first_ad else request_names)[f] for n, f in enumerate(self._fields)]
+        return [f"{[names[field] for field in term]} {kernel}" for term, kernel in self._channels]
 
     def _folded(self, terms: list[Term]) -> Tensor:
         """[terms, D, H]."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sightrank_training.ctr.models.base import CtrModel, mlp, with_one
+from sightrank_training.ctr.models.feature_axes import FeatureAxis
 from sightrank_training.ctr.models.fields import Fields
 from sightrank_training.ctr.models.usm import Usm
 from sightrank_training.tensors import Tensors
@@ -36,12 +37,21 @@ class WideDeep(CtrModel):
         self.first = nn.ModuleDict(
             {side: nn.Linear(n, hidden[0], side == "ad") for side, n in widths.items()}
         )
+        self.feature_axes = {
+            f"first.{side}.weight": FeatureAxis(fields.names[side] or [""]) for side in widths
+        }
         self.layers = mlp([*hidden, 1])
         # PyTorch's default start weakens the signal at each layer, until the prior prunes every embedding.
         for layer in (*self.first.values(), *self.layers):
             if isinstance(layer, nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
         self.usm = usm(hidden[0]) if usm else None
+        if self.usm:
+            channels = self.usm.channels(fields.names["request"], fields.names["ad"])
+            self.feature_axes |= {
+                "usm.weight": FeatureAxis(channels, 0),
+                "usm.gain": FeatureAxis(channels, 0, True),
+            }
 
     def first_stage(self) -> CtrModel | None:
         return UsmRegression(self.fields, self._make_usm(1), self._vector) if self._make_usm else None
