@@ -1,6 +1,7 @@
 """A running system gains and loses features, and outgrows its codebook and its demo."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -36,37 +37,28 @@ def test_a_feature_is_declared_logged_learnt_and_dropped_while_its_callers_go_on
         return done
 
     def a_day(with_mood):
-        """Happy users click three times as often."""
+        """Users keep their tastes, but click a third as often when sad."""
         for _ in range(4):
-            moods = loop.random.choice(["happy", "sad"], 300).tolist()
-            ads = loop.random.choice(200, (300, 4)).astype(str).tolist()
+            log, moods = (
+                impressions(1_500, loop.random.integers(1e6)),
+                loop.random.choice(["happy", "sad"], 1_500),
+            )
             requests = [
-                ScoreRequest([Candidate(ad, 1) for ad in its], None, {"mood": mood} if with_mood else None)
-                for mood, its in zip(moods, ads, strict=True)
+                ScoreRequest([Candidate(str(ad), 1)], str(user), {"mood": str(mood)} if with_mood else None)
+                for user, ad, mood in zip(log["user"], log["ad"], moods, strict=True)
             ]
-            shown = [
-                (a.request_id, r.ad_id, m)
-                for a, m in zip(loop.score_all(requests), moods, strict=True)
-                for r in a.results
-            ]
-            clicked = [
-                each for each in shown if loop.random.random() < (0.45 if each[2] == "happy" else 0.15)
-            ]
+            shown = [Event("impression", a.request_id, a.results[0].ad_id) for a in loop.score_all(requests)]
+            clicks = loop.random.random(1_500) < log["truth"] * np.where(moods == "sad", 0.4, 1.2)
             loop.send(
-                [
-                    Event(kind, *each[:2])
-                    for kind, some in (("impression", shown), ("click", clicked))
-                    for each in some
-                ]
+                shown + [Event("click", each.request_id, each.ad_id) for each in compress(shown, clicks)]
             )
             loop.step(DAY / 4)
         loop.build()
 
     def lift():
-        happy, sad = (
-            loop.score(["7"], None, features={"mood": mood}).results[0].pctr for mood in ("happy", "sad")
-        )
-        return happy / sad
+        ads = [str(ad) for ad in range(40)]
+        happy, sad = (loop.score(ads, "2", features={"mood": mood}).results for mood in ("happy", "sad"))
+        return sum(result.pctr for result in happy) / sum(result.pctr for result in sad)
 
     train(workspace, spec := spec_for(tmp_path, first := impressions(8_000)), False, True)
     loop = Loop(Shop(None, workspace.folder, "", "", ""), clock, live_correction=False)
