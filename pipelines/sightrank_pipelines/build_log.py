@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import Counter
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class _Hour(msgspec.Struct):
     settings: str = ""
     settled: bool = True
     erased_through: int = -1
+    """The last change whose deleted users are out of its file."""
 
 
 class _State(msgspec.Struct):
@@ -84,38 +86,44 @@ class _Folder:
 
     def update(self) -> set[str]:
         """Returns the hours that had new joined rows."""
-        hours, builder = self.state.hours, self._builder
+        hours, there = self.state.hours, self._look_at_files()
         joined = {
-            hour: list(its) for hour, its in groupby(self._workspace.impressions.files(), lambda f: f.hour)
+            hour: list(its) for hour, its in groupby(self._workspace.impressions.files(), attrgetter("hour"))
         }
-        there = {path.stem for path in self._out.glob("*.parquet") if is_hour(path.stem)}
+        news = {hour for hour, files in joined.items() if not self._has(hour, files)}
+        stale = [hour for hour in joined if hour in news or not self._is_final(hours[hour])]
+        sizes = {hour: sum(file.impressions for file in joined[hour]) for hour in stale}
+        with progress("Building the log", sum(sizes.values())) as advance:
+            for hour, size in sizes.items():
+                self._build(hour, joined[hour])
+                advance(size)
+        for hour in there:
+            self._erase_users(hour)
+        self._save()
+        settled = [file for hour, files in joined.items() if hours[hour].settled for file in files]
+        self._workspace.impressions.mark_built([file.key for file in settled if not file.built])
+        return news
+
+    def _look_at_files(self) -> set[str]:
+        """Returns the hours that have a file, and brings the state in line with them."""
+        hours, there = (
+            self.state.hours,
+            {path.stem for path in self._out.glob("*.parquet") if is_hour(path.stem)},
+        )
         for hour in [hour for hour, built in hours.items() if hour not in there and built.counts.get("rows")]:
             del hours[hour]
-        hours |= {hour: _Hour(builder.counts_in(hour)) for hour in there - hours.keys()}
-        news = {hour for hour, its in joined.items() if not self._has(hour, its)}
-        stale = [
-            hour
-            for hour in joined
-            if hour in news or not hours[hour].settled or hours[hour].settings != self._settings
-        ]
-        with progress(
-            "Building the log", sum(f.impressions for hour in stale for f in joined[hour])
-        ) as advance:
-            for hour in stale:
-                self._build(hour, joined[hour])
-                advance(sum(file.impressions for file in joined[hour]))
-        for hour in there:
-            if hours[hour].erased_through < builder.erasures.last_change:
-                if removed := builder.erase_users(hour):
-                    removed += hours[hour].counts.get("deleted_users_rows", 0)
-                    hours[hour].counts |= builder.counts_in(hour) | {"deleted_users_rows": removed}
-                hours[hour].erased_through = builder.erasures.last_change
-        self._save()
-        taken = [
-            file.key for hour, its in joined.items() for file in its if hours[hour].settled and not file.built
-        ]
-        self._workspace.impressions.mark_built(taken)
-        return news
+        hours |= {hour: _Hour(self._builder.counts_in(hour)) for hour in there - hours.keys()}
+        return there
+
+    def _is_final(self, built: _Hour) -> bool:
+        return built.settled and built.settings == self._settings
+
+    def _erase_users(self, hour: str) -> None:
+        built, builder = self.state.hours[hour], self._builder
+        if built.erased_through < builder.erasures.last_change and (removed := builder.erase_users(hour)):
+            removed += built.counts.get("deleted_users_rows", 0)
+            built.counts |= builder.counts_in(hour) | {"deleted_users_rows": removed}
+        built.erased_through = builder.erasures.last_change
 
     def _has(self, hour: str, files: list[ImpressionFile]) -> bool:
         return hour in self.state.hours and {file.key for file in files} <= set(self.state.hours[hour].files)
@@ -134,11 +142,11 @@ class _Folder:
         counts["dropped"] = before.counts.get("dropped", 0) + sum(file.impressions for file in gone)
         if not is_whole:  # the files that went may have held rows whose window was still open
             counts["dropped"] += max(sum(before.counts.get(n, 0) - counts[n] for n in ("rows", "open")), 0)
-        keys, erased_through = (
-            sorted({*before.files, *(file.key for file in files)}),
-            self._builder.erasures.last_change,
+        keys = sorted({*before.files, *(file.key for file in files)})
+        self.state.hours[hour] = _Hour(
+            counts, keys, self._settings, not counts["open"], before.erased_through
         )
-        self.state.hours[hour] = _Hour(counts, keys, self._settings, not counts["open"], erased_through)
+        self._erase_users(hour)
         if time.monotonic() > self._saved + _SAVE_SECONDS:
             self._save()
 

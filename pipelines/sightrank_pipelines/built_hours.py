@@ -58,11 +58,16 @@ class HourBuilder:
             rows = f"FROM read_parquet({sql.file(fresh)})"
             if path.exists():
                 old = f"FROM read_parquet({sql.file(path)})"
+                erased = "SELECT request_id, ad_id FROM impressions WHERE is_erased"
+                old = (
+                    f"FROM ({old} WHERE ({self._key}) NOT IN ({erased}))"
+                    if counts["deleted_users_rows"]
+                    else old
+                )
                 winners, others = (rows, old) if is_whole else (old, rows)
                 rows = f"{winners} UNION ALL BY NAME {others} ANTI JOIN ({winners}) USING ({self._key})"
             if path.exists() or pq.read_metadata(fresh).num_rows:
                 self._write(connection, f"FROM ({rows}) ORDER BY {self._names['time']}, {self._key}", path)
-                self.erase_users(hour)
         return dict(counts) | self.counts_in(hour)
 
     def _write_fresh(
@@ -92,7 +97,7 @@ class HourBuilder:
     def erase_users(self, hour: str) -> int:
         """Rewrites the hour's file if it has rows of deleted users, and returns how many."""
         path, columns = self._path(hour), [self._rows.columns[fact] for fact in ("user_id", "time")]
-        if not self.erasures.times or not {*columns} <= {*pq.read_schema(path).names}:
+        if not (self.erasures.times and path.exists()) or not {*columns} <= {*pq.read_schema(path).names}:
             return 0
         if (is_erased := are_erased(pq.read_table(path, columns=columns), self.erasures)).any():
             with sql.connect() as connection:

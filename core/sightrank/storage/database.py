@@ -115,17 +115,30 @@ class Database:
         return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
 
     def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
-        """Inserts rows, overwriting the given columns of any that exist."""
-        if rows:
-            # The driver gets the rows as they are. SQLAlchemy's work on each would outlast the database's.
-            connection.exec_driver_sql(self._replacement(table, tuple(rows[0])), list(rows))
+        """Inserts rows of distinct keys, overwriting the given columns of any that exist.
+
+        The driver gets them as they are, since SQLAlchemy's work on each would outlast the database's.
+        """
+        if not rows:
+            return
+        statement = self._replacement(table, columns := tuple(rows[0]))
+        if self.engine.name == "sqlite":
+            connection.exec_driver_sql(statement, list(rows))
+        else:
+            connection.exec_driver_sql(statement, {name: [row[name] for row in rows] for name in columns})
 
     def _compile_replacement(self, table: sa.Table, columns: tuple[str, ...]) -> str:
-        insert = self.upsert(table)
-        values = {name: insert.excluded[name] for name in columns if name not in table.primary_key.c}
-        merge = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
-        dialect = sqlite.dialect(paramstyle="named") if self.engine.name == "sqlite" else self.engine.dialect
-        return str(merge.compile(dialect=dialect, column_keys=list(columns)))
+        """SQLite takes a row at a time, and PostgreSQL an array for each column, in binary."""
+        dialect, keys = self.engine.dialect, [column.name for column in table.primary_key]
+        quote = dialect.identifier_preparer.quote
+        if self.engine.name == "sqlite":
+            rows = f"VALUES ({', '.join(f':{name}' for name in columns)})"
+        else:
+            arrays = (f"%({name})b::{table.c[name].type.compile(dialect)}[]" for name in columns)
+            rows = f"SELECT * FROM unnest({', '.join(arrays)})"
+        changes = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in columns if name not in keys)
+        insert = f"INSERT INTO {table.name} ({', '.join(map(quote, columns))}) {rows}"
+        return f"{insert} ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
 
     def delete_in_steps(self, key: sa.Column[Any], condition: sa.ColumnElement[bool]) -> int:
         """Deletes some rows at a time, so that other writers get a turn and the journal stays small."""

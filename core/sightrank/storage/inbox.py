@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
@@ -34,15 +34,17 @@ class Inbox:
 
     def add(self, batch: Batch) -> None:
         with self._database.connect() as connection:
-            self.exchange(connection, [], [batch])
+            self.put(connection, [batch])
 
-    def exchange(self, connection: sa.Connection, done: Sequence[str], added: Sequence[Batch]) -> None:
-        if done:
-            connection.execute(_table.delete().where(_table.c.id.in_(done)))
-        if added:
+    def put(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
+        if batches:
             connection.execute(
-                _table.insert(), [each._asdict() | {"id": secrets.token_hex(12)} for each in added]
+                _table.insert(), [each._asdict() | {"id": secrets.token_hex(12)} for each in batches]
             )
+
+    def remove(self, connection: sa.Connection, ids: Collection[str]) -> bool:
+        """Returns whether any of these batches was still there."""
+        return bool(connection.execute(_table.delete().where(_table.c.id.in_(ids))).rowcount)
 
     def claim(self, events: int) -> dict[str, bytes]:
         """The oldest batches that are due, up to about that many events.
@@ -84,5 +86,5 @@ class Inbox:
             return False
         with self._database.connect() as connection:
             rows = connection.execute(old.delete().where(old.c.request_id <= request_ids[-1]).returning(old))
-            self.exchange(connection, [], [convert(rows.all())])
+            self.put(connection, [convert(rows.all())])
         return True

@@ -21,13 +21,7 @@ from sightrank.storage.inbox import Batch, State
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.correction.second_opinions import SecondOpinions
 from sightrank_service.feedback.correction.tally import Tally
-from sightrank_service.feedback.events import (
-    Event,
-    Reported,
-    batch_of,
-    decode_events,
-    released_batch,
-)
+from sightrank_service.feedback.events import Event, Reported, batch_of, decode_events, released_batch
 from sightrank_service.feedback.gains import gains_of, outcomes_of
 from sightrank_service.feedback.histories import Click, extend_histories
 from sightrank_service.feedback.impression_rows import Row, packed, row_of
@@ -57,7 +51,7 @@ class _Known(NamedTuple):
 
 
 @dataclass
-class _Outcome:
+class _Result:
     """What one batch comes to."""
 
     number: int
@@ -133,22 +127,24 @@ class Joiner:
         others = self._opinions.of(found.served, known.corrected_models)
         self._extend_histories(requests, known, found)
         with self._joins.locked() as (connection, number):
+            if not self._inbox.remove(connection, batches.keys()):
+                return  # another joiner was quicker
             if number != known.batch + 1:
                 known = self._known(connection, requests)
-            now, outcome = time.time(), _Outcome(number, unrecorded=len(strays))
+            now, result = time.time(), _Result(number, unrecorded=len(strays))
             for event in strays:
                 row = row_of((event.request_id, event.ad_id), number, event.reported, None)
-                outcome.rows[hour_at(event.reported.received or now)].append(row)
+                result.rows[hour_at(event.reported.received or now)].append(row)
             for request_id, events in requests.items():
                 is_awaited = request_id in found.unwritten and request_id not in known.open
                 if is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
-                    outcome.waiting += events.values()
+                    result.waiting += events.values()
                 elif request_id in known.closed:
-                    _add_late(events.values(), found, outcome)
+                    _add_late(events.values(), found, result)
                 else:
-                    _merge(request_id, events.values(), known, found, others, outcome)
-            self._commit(connection, outcome, known.corrected_models, now)
-            self._inbox.exchange(connection, list(batches), outcome.retries(now))
+                    _merge(request_id, events.values(), known, found, others, result)
+            self._commit(connection, result, known.corrected_models, now)
+            self._inbox.put(connection, result.retries(now))
 
     def _known(self, connection: sa.Connection, request_ids: Collection[str]) -> _Known:
         totals, states = self._joins.totals(connection), self._joins.open_requests(connection, request_ids)
@@ -165,10 +161,8 @@ class Joiner:
     def _extend_histories(self, requests: Requests, known: _Known, found: Found) -> None:
         clicks = []
         for event in (event for events in requests.values() for event in events.values() if event.lacks_user):
-            request, served = (
-                known.open.get(event.request_id),
-                found.served.get((event.request_id, event.ad_id)),
-            )
+            request = known.open.get(event.request_id)
+            served = found.served.get((event.request_id, event.ad_id))
             user_id = served and served.user_id
             if user_hash := content_hash(user_id) if user_id else request and request.user_hash:
                 clicks.append(Click(event.reported.clicked or 0, user_hash, event.request_id, event.ad_id))
@@ -177,17 +171,17 @@ class Joiner:
             extend_histories(self._workspace.users, clicks, declared.histories)
 
     def _commit(
-        self, connection: sa.Connection, outcome: _Outcome, models: Collection[str], now: float
+        self, connection: sa.Connection, result: _Result, models: Collection[str], now: float
     ) -> None:
-        workspace, changes = self._workspace, outcome.changes
-        staged = {hour: packed(rows) for hour, rows in outcome.rows.items()}
-        workspace.impressions.stage(connection, outcome.number, staged)
-        self._joins.keep_open(connection, outcome.requests, now)
-        self._joins.count(connection, joined=outcome.joined, unrecorded=outcome.unrecorded)
+        workspace, changes = self._workspace, result.changes
+        staged = {hour: packed(rows) for hour, rows in result.rows.items()}
+        workspace.impressions.stage(connection, result.number, staged)
+        self._joins.keep_open(connection, result.requests, now)
+        self._joins.count(connection, joined=result.joined, unrecorded=result.unrecorded)
         if changes:
             gains = gains_of(changes, self._models, self._window)
             workspace.outcomes.add(connection, outcomes_of(changes, gains))
-            self._tally.commit(connection, outcome.number, changes, gains, models)
+            self._tally.commit(connection, result.number, changes, gains, models)
 
 
 def _by_request(batches: Mapping[str, bytes]) -> tuple[Requests, list[Event]]:
@@ -227,9 +221,9 @@ def _merge(
     known: _Known,
     found: Found,
     others: Mapping[Key, dict[str, float]],
-    outcome: _Outcome,
+    result: _Result,
 ) -> None:
-    """Adds the events of an open or new request to the outcome. A repeat adds nothing."""
+    """Adds the events of an open or new request to the result. A repeat adds nothing."""
     request, has_changed = known.open.get(request_id) or OpenRequest({}), False
     for event in events:
         key, slot = (request_id, event.ad_id), request.slots.get(event.ad_id)
@@ -237,28 +231,28 @@ def _merge(
         merged = slot.reported.merged(event.reported) if slot else event.reported
         served = None if counted else found.served.get(key)
         if not counted and request_id in found.unwritten:
-            outcome.lost.append(event)
+            result.lost.append(event)
         if slot and merged == slot.reported and not served:
             continue
-        outcome.add_row(key, merged, served)
-        outcome.joined += served is not None
-        outcome.unrecorded += not (slot or served)
+        result.add_row(key, merged, served)
+        result.joined += served is not None
+        result.unrecorded += not (slot or served)
         has_changed, slot = True, request.slots.setdefault(event.ad_id, Slot(merged))
         slot.reported = merged
         if rated := request.rate(slot, served, others.get(key)) if served else slot.rated:
-            outcome.changes.append(Change(request, event.ad_id, rated, counted, merged))
+            result.changes.append(Change(request, event.ad_id, rated, counted, merged))
     if has_changed:
-        outcome.requests[request_id] = encode_request(request)
+        result.requests[request_id] = encode_request(request)
 
 
-def _add_late(events: Collection[Event], found: Found, outcome: _Outcome) -> None:
+def _add_late(events: Collection[Event], found: Found, result: _Result) -> None:
     """Adds events on a closed request. They may be repeats, so they get rows and no live figures."""
     for event in events:
         key, reported = (event.request_id, event.ad_id), event.reported
         served = found.served.get(key)
         if served or not event.is_retry:
-            outcome.add_row(key, reported, served)
+            result.add_row(key, reported, served)
         # A late click needs no record: its impression has been joined.
         if not served and reported.shown_received:
-            outcome.unrecorded += not event.is_retry
-            outcome.lost += [event] * (event.request_id in found.unwritten)
+            result.unrecorded += not event.is_retry
+            result.lost += [event] * (event.request_id in found.unwritten)
