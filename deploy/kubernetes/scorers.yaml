@@ -1,4 +1,4 @@
-# One worker and one core each. There is no CPU limit, since throttling shows in the p99.
+# One worker, its joiner and one core each. There is no CPU limit, since throttling shows in the p99.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,8 +24,8 @@ spec:
           image: sightrank-cpu
           args: [serve, --host, 0.0.0.0, --role, score]
           resources:
-            requests: { cpu: "1", memory: 2Gi }
-            limits: { memory: 2Gi }
+            requests: { cpu: "1", memory: 2560Mi }
+            limits: { memory: 2560Mi }
 ---
 apiVersion: v1
 kind: Service

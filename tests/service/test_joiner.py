@@ -213,3 +213,14 @@ def test_a_late_impression_whose_record_has_gone_counts_as_lost_once(loop):
     for _ in range(4):
         loop.step(600)
     assert (loop.totals().unrecorded, loop.build().counts["unrecorded"]) == (10, 10)
+
+
+def test_a_click_from_before_a_deletion_stays_out_of_the_users_new_profile(loop):
+    before = loop.score(["ad1"]).request_id
+    loop.step(60)
+    loop.workspace.users.erase("u1")
+    loop.workspace.users.put("u1", {})
+    loop.step()
+    loop.send([Event("click", before, "ad1"), Event("click", loop.score(["ad2"]).request_id, "ad2")])
+    loop.step()
+    assert loop.workspace.users.get("u1") == {"clicked_ads": ["ad2"]}

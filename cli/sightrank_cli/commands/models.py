@@ -15,7 +15,7 @@ _COLUMNS = ("id", "state", "kind", *_VALIDATION_COLUMNS, "shown", "CTR", "charge
 
 @app.command("list")
 def list_models(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """List models, newest first, with validation metrics and what `events build` has seen of them live."""
+    """List models, newest first, with validation metrics and live results."""
     from sightrank_pipelines.list_models import list_models
 
     models = list_models(open_workspace(workspace))

@@ -27,11 +27,15 @@ _CACHE_SECONDS = 600
 
 
 class StoredProfile(msgspec.Struct):
-    """`clicks` has a key and a time for the latest clicks. The last `placed` came after the features did."""
+    """`clicks` has a key and a time for the latest clicks. The last `placed` came after the features did.
+
+    `erased` is when its user was last deleted, or 0.
+    """
 
     features: dict[str, Any]
     clicks: list[tuple[str, float]]
     placed: int
+    erased: float = 0.0
 
 
 class Erasures(NamedTuple):
@@ -116,16 +120,22 @@ class Users:
         query = sa.select(_table.c.sha256, _table.c.features, _table.c.clicks, _table.c.placed).where(
             _HAS_PROFILE
         )
+        salt = self.salt
         with self._database.connect() as connection:
             found = [row.sha256 for row in rows_in(connection, _PROFILES, _table.c.sha256, hashes)]
+            tombstones = rows_in(
+                connection, _erased.select(), _erased.c.sha256, (_salted(salt, each) for each in found)
+            )
         if not found:
             return False
+        erased = {row.sha256: row.erased for row in tombstones}
         with self._database.change("users") as (connection, change):
             rows = []
             for sha256, features, clicks, placed in rows_in(connection, query, _table.c.sha256, found):
                 profile = StoredProfile(
                     msgspec.json.decode(features), msgspec.json.decode(clicks or "[]"), placed or 0
                 )
+                profile.erased = erased.get(_salted(salt, sha256), 0.0)
                 edit(sha256, profile)
                 edited = {"features": as_json(profile.features), "clicks": as_json(profile.clicks)}
                 rows.append(edited | {"sha256": sha256, "placed": profile.placed, "change": change})

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from sightrank.features.types import AdHistory
 from sightrank.storage.encodings import content_hash
 from sightrank.storage.users import StoredProfile, Users
+from sightrank_service.feedback.request_ids import request_time
 
 _REMEMBERED_CLICKS = 100
 _KEY_DIGITS = 12
+_ID_SLACK_SECONDS = 2
 
 
 class Click(NamedTuple):
@@ -28,7 +30,10 @@ def extend_histories(users: Users, clicks: Iterable[Click], histories: Mapping[s
     def extend(user_hash: str, profile: StoredProfile) -> None:
         known = {key for key, _ in profile.clicks}
         for click in by_user[user_hash]:
-            if (key := content_hash(f"{click.request_id} {click.ad_id}")[:_KEY_DIGITS]) not in known:
+            key = content_hash(f"{click.request_id} {click.ad_id}")[:_KEY_DIGITS]
+            # A request's ID gives its time only to the second or two.
+            is_erased = (request_time(click.request_id) or click.time) + _ID_SLACK_SECONDS < profile.erased
+            if key not in known and not is_erased:
                 known.add(key)
                 _add(profile, key, click, histories)
 
