@@ -8,6 +8,7 @@ from threading import Event, Thread
 import pytest
 
 from sightrank.registry.model_card import model_card
+from sightrank.registry.promotion import promote
 from sightrank.spec import load_spec
 from sightrank_cli.demo.world import DEVICES
 from sightrank_pipelines.build_log import build_log
@@ -177,7 +178,7 @@ def test_a_retraining_reads_only_the_built_files_that_are_new(shop, clock, tmp_p
         loop.build()
         with load_training_data(loop.workspace, spec, model_card(loop.workspace)) as data:
             read.append(data.dataset.rows)
-        assert train(loop.workspace, spec, True, True).promoted
+        promote(loop.workspace, train(loop.workspace, spec, True, False).model)
     # The file that the gate's rows came from is read again.
     assert read == [3_200, 4_000, 4_000]
     card = model_card(loop.workspace)
