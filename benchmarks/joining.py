@@ -100,9 +100,9 @@ def _is_joined(workspace):
     return not workspace.inbox.backlog(time.time() + 1e9, ["new", "waiting"], 1_000)
 
 
-def _speed(site, slots, count=240_000):
+def _speed(site, slots, count=120_000):
     traffic = Traffic(site.servers[0], site.shop.key)
-    events = [event for _ in range(count // slots // 2_000) for event in traffic.events(2_000, slots)]
+    events = [event for _ in range(count // slots // 500) for event in traffic.events(500, slots)]
     time.sleep(2)
     started = time.perf_counter()
     traffic.post(events)

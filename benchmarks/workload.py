@@ -119,8 +119,8 @@ class Deployment:
     def of(cls, folder):
         return cls(folder, Workspace(Settings(workspace=folder)).keys.create("admin")[1])
 
-    def workspace(self):
-        return Workspace(Settings(workspace=self.folder))
+    def workspace(self, **settings):
+        return Workspace(Settings(workspace=self.folder, **settings))
 
     def copy(self, name):
         gc.collect()  # closes the database now, and not halfway through the copy

@@ -1,5 +1,6 @@
 """The joiner, the files of joined rows and `events build`, over simulated hours and days."""
 
+import asyncio
 import json
 import random
 import shutil
@@ -8,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from sightrank.api import Event
+from sightrank.api import Candidate, Event, ScoreRequest
 from sightrank.clock import DAY, HOUR
 from sightrank.storage import schema
 from sightrank.storage.encodings import content_hash
@@ -224,3 +225,13 @@ def test_a_click_from_before_a_deletion_stays_out_of_the_users_new_profile(loop)
     loop.send([Event("click", before, "ad1"), Event("click", loop.score(["ad2"]).request_id, "ad2")])
     loop.step()
     assert loop.workspace.users.get("u1") == {"clicked_ads": ["ad2"]}
+
+
+def test_a_clock_that_jumps_before_a_record_is_written_loses_nothing(loop):
+    answer = asyncio.run(loop.service.engine.score(ScoreRequest([Candidate("ad1", 1)])))
+    loop.send([Event("impression", answer.request_id, "ad1")])
+    loop.clock.advance(2 * HOUR)
+    loop.joiner.join_next()
+    loop.service.engine.recorder.flush()
+    loop.step(1)
+    assert (live(loop), loop.totals().unrecorded) == ((1, 0), 0)

@@ -58,6 +58,8 @@ class Loop:
         follow_deployment(self.workspace)
         while self.joiner.join_next() or self.joiner.close_requests():
             pass
+        if self.workspace.inbox.backlog(self.clock.now(), ["waiting"], 1):
+            self.joiner.drain()
         self._replayer.update()
         self._weigher.update()
         self.service.feed.sync()

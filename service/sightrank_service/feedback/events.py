@@ -66,6 +66,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     reported: Reported
     lacks_user: bool = False
     is_retry: bool = False
+    waits: int = 0
 
 
 class Intake(NamedTuple):

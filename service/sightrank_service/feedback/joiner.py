@@ -37,7 +37,7 @@ _BATCH_EVENTS = 5_000
 _RECORD_WAIT_SECONDS, _RETRY_SECONDS = 10, 0.15
 """A scorer writes its records twice a second, so one that has not come in ten counts as lost."""
 _LATE_RECORD_SECONDS = HOUR
-_DRAIN_RETRIES = 12
+_LEAST_WAITS, _DRAIN_RETRIES = 8, 12
 _CLOSED_BITS_SECONDS = 2 * DAY
 
 
@@ -136,9 +136,11 @@ class Joiner:
                 row = row_of((event.request_id, event.ad_id), number, event.reported, None)
                 result.rows[hour_at(event.reported.received or now)].append(row)
             for request_id, events in requests.items():
-                is_awaited = request_id in found.unwritten and request_id not in known.open
+                is_awaited = request_id in found.unwritten and not (
+                    request_id in known.open or request_id in known.closed
+                )
                 if is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
-                    result.waiting += events.values()
+                    result.waiting += (replace(event, waits=event.waits + 1) for event in events.values())
                 elif request_id in known.closed:
                     _add_late(events.values(), found, result)
                 else:
@@ -211,7 +213,12 @@ def _not_yet_served(requests: Requests, known: _Known) -> dict[str, Collection[s
 
 
 def _is_young(request_id: str, events: Collection[Event], since: float) -> bool:
-    """Whether the record may still be on its way. Events' arrival counts too, since an ID can be made up."""
+    """Whether the record may still be on its way.
+
+    Events' arrival counts too, since an ID can be made up. A clock can jump, so they always wait a few turns.
+    """
+    if any(event.reported.received and event.waits < _LEAST_WAITS for event in events):
+        return True
     return request_id > stamp(since) and not any(0 < event.reported.received < since for event in events)
 
 

@@ -69,8 +69,8 @@ def rank_all(
         if spreads is not None:
             for result, deviation in zip(results, (ranked_pctr * spreads[order]).tolist(), strict=True):
                 result.pctr_sd = deviation
-        model_pctr = ranked_pctr if factors is None else scored.model_pctr[start:end][order]
-        applied = None if factors is None else factors[start:end][order]
+        model_pctr = ranked_pctr if factors is None else scored.model_pctr[start:end].take(order)
+        applied = None if factors is None else factors[start:end].take(order)
         rankings.append(
             Ranking(
                 results, ranked_ids, order, ranked_pctr, model_pctr, applied, ranked_bids, unknown, withdrawn

@@ -33,7 +33,7 @@ class ServingModels:
 class ModelRouter:
     def __init__(self, workspace: Workspace, feed: ChangeFeed, pacer: Pacer) -> None:
         self._workspace, self._feed, self._pacer = workspace, feed, pacer
-        self._restores, self._correcting = 0, Throttle(share=0.01, longest_rest_seconds=1.5)
+        self._restores, self._correcting = 0, Throttle(share=0.005, longest_rest_seconds=2)
         self._fetched: set[str] = set()
         self.serving = ServingModels()
         self.failures: dict[str, str] = {}
