@@ -156,7 +156,10 @@ class Tags(Feature):
 
     def encode(self, values: Sequence[Any], lookups: Lookups) -> Array:
         lists = [_items(value)[-self.max_length :] for value in values]
-        lookups.spend(len(items := [*chain.from_iterable(lists)]))
+        items = [*chain.from_iterable(lists)]
+        lookups.spend(
+            len(items) + [*map(type, items)].count(float)
+        )  # spelling a fraction takes as long again
         return _padded(self._rows(items, lookups), [*map(len, lists)])
 
     def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:
