@@ -99,8 +99,8 @@ def shared_shop(trained_shop, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(shared_shop):
-    """One server for the tests that only add ads and keys of their own."""
-    running = Server(shared_shop.folder, shared_shop.key, uploads_per_second=10_000)
+    """One server for the tests that only add ads and keys of their own. Their events move no pCTR."""
+    running = Server(shared_shop.folder, shared_shop.key, uploads_per_second=10_000, live_correction=False)
     yield running.wait()
     running.stop()
 

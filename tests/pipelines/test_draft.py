@@ -8,7 +8,7 @@ import pytest
 from sightrank.errors import Invalid
 from sightrank.features.schema import FeatureSpec
 from sightrank.spec import load_spec
-from sightrank.tables.sources import BUILT_MARK
+from sightrank.tables.built_logs import BUILT_MARK
 from sightrank_cli.demo.world import World
 from sightrank_pipelines.draft.draft import draft
 from sightrank_pipelines.draft.writing import as_toml

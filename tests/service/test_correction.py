@@ -53,7 +53,8 @@ def test_a_new_ad_moves_to_its_posterior_mean_and_an_old_one_moves_less(loop, us
     moved, expected = factors(loop, usual), 100 * usual["good"]
     assert moved["good"] == pytest.approx((strength + 2.5 * expected) / (strength + expected), rel=0.05)
     assert moved["bad"] == pytest.approx(strength / (strength + expected), rel=0.02)
-    assert 1 < moved["ad0"] < moved["good"]
+    if_it_were_new = (strength + 250 * usual["ad0"]) / (strength + 100 * usual["ad0"])
+    assert 1 < moved["ad0"] < 0.95 * if_it_were_new
     assert [moved[ad_id] for ad_id in OLD[1:]] == pytest.approx([1] * 19, abs=0.06)
 
 
@@ -89,7 +90,9 @@ def test_a_tracker_that_stops_or_doubles_moves_no_ad_and_ads_are_still_compared(
     for hour in range(24):
         loop.play(times(usual, tracked) if hour >= 8 else usual, pages)
         loop.step(HOUR)
-    assert shift(loop) == pytest.approx(tracked, abs=0.01, rel=0.35)
+    # One period may have only ten clicks, so the shift is judged over the last half day.
+    latest = [e.shift for e in loop.workspace.evidence.entries() if e.last > loop.clock.now() - 12 * HOUR]
+    assert np.mean(latest) == pytest.approx(tracked, abs=0.01, rel=0.35)
     assert np.mean([*factors(loop, usual).values()]) == pytest.approx(1, abs=0.12)
     loop.play(times(usual, tracked or 1, good=2, bad=0.2), 1_500)
     loop.step(HOUR)

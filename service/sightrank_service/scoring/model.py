@@ -24,6 +24,8 @@ class Model:
         self._ad_graph, self._rows_graph, self._request_graph = graphs
         tensors = self._ad_graph.features | self._rows_graph.features
         self.feature_map = FeatureMap(self.card.schema, self.card.vocabularies(bundle, pause=pause), tensors)
+        ad_id, of_ads = self.card.schema.data.ad_id, self.feature_map.tensors["ad"]
+        self._id_tensor = next(name for name, features in of_ads.items() if features[0].name == ad_id)
         self.positions = PositionEffects(self.card.position_effects(bundle))
         self._pairs, self._priors = self.card.pairs(bundle), self.card.ad_priors(bundle)
         if self._pairs:
@@ -45,7 +47,7 @@ class Model:
     def ad_parts(self, ads: Sequence[Ad]) -> Arrays:
         """The ads' precomputed rows, as the tables that the scoring graphs and the live correction take."""
         inputs = encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
-        tokens, pictures = inputs["ad_categories"][:, 0], [picture_number(ad.image_sha256) for ad in ads]
+        tokens, pictures = inputs[self._id_tensor][:, 0], [picture_number(ad.image_sha256) for ad in ads]
         tables = {"ad_strengths": self._priors.strengths(tokens), "ad_pictures": np.array(pictures, np.int64)}
         tables |= {"ad_tokens": tokens} if self.has_parts else {}
         return self._ad_graph.run(inputs | self._embeddings) | tables

@@ -84,8 +84,7 @@ class Trainer:
             lambda: pairs_promise(counter.pairs, plain.batcher, held.validation, plain.level_free)
         )
         options: list[tuple[Part, ...]] = [("pairs",)] if promising else []
-        has_context = bool(self.spec.names("request"))  # the tower reads nothing else
-        if has_context and held.training.summary.rows >= _TOWER_FROM_ROWS:
+        if self.spec.tensors("request") and held.training.summary.rows >= _TOWER_FROM_ROWS:
             options.append(("pairs", "tower") if promising else ("tower",))
         best = plain
         for parts in options:
