@@ -8,7 +8,6 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from pathlib import Path
 from threading import Thread
 from types import FrameType
 from typing import Any
@@ -16,8 +15,6 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from sightrank.api import Problem
@@ -30,13 +27,11 @@ from sightrank_service.http import ads, feedback, probes
 from sightrank_service.http.bodies import BODIES_BYTES
 from sightrank_service.http.gateway import Gateway
 from sightrank_service.http.openapi import complete_schema
+from sightrank_service.http.pages import add_pages
 from sightrank_service.http.shares import Shares
 from sightrank_service.http.wire import problem
 from sightrank_service.runtime.logs import configure_logging
 from sightrank_service.service import Service
-
-_CONSOLE = Path(__file__).parent / "console"
-_CONSOLE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; form-action 'none'"
 
 
 def create_app() -> Gateway:
@@ -64,6 +59,7 @@ def create_app() -> Gateway:
         summary="Click-through rates and eCPM ranks, above all for new ads",
         version=version("sightrank"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -78,14 +74,9 @@ def create_app() -> Gateway:
     for routes in (ads, feedback, probes):
         app.include_router(routes.router)
     app.add_api_route("/v1/score", _only_post, methods=["POST"], include_in_schema=False)
-    app.add_api_route("/", _console, include_in_schema=False)
-    app.mount("/console", StaticFiles(directory=_CONSOLE))
+    add_pages(app)
     complete_schema(app)
     return Gateway(service, app, app.state.json_bytes)
-
-
-async def _console() -> FileResponse:
-    return FileResponse(_CONSOLE / "index.html", headers={"content-security-policy": _CONSOLE_POLICY})
 
 
 async def _only_post() -> None:
