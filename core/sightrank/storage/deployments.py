@@ -1,5 +1,7 @@
 """Which model is live, which came before it, and which is the canary."""
 
+import time
+
 import msgspec
 import sqlalchemy as sa
 
@@ -49,6 +51,10 @@ class Deployments:
         with self._database.connect() as connection:
             return read_deployment(connection)
 
+    def canary_since(self) -> float:
+        """When the canary got its present share. It is 0 for one that 0.1.0 started."""
+        return float(self._database.column(sa.select(schema.state.c.canary_since))[0] or 0)
+
     def rolled_back(self) -> set[str]:
         return set(self._database.column(sa.select(_promotions.c.model).where(_promotions.c.rolled_back)))
 
@@ -61,7 +67,7 @@ class Deployments:
     ) -> None:
         """Makes the staged model live or, with a share under 1, the canary."""
         with self._database.change() as (connection, change):
-            if read_deployment(connection).staged != model:
+            if (before := read_deployment(connection)).staged != model:
                 raise Conflict("another promotion started meanwhile; see `sightrank models list`")
             if rolling_back:
                 connection.execute(
@@ -69,6 +75,8 @@ class Deployments:
                 )
             if share == 1:
                 connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
+            elif (model, share) != (before.canary, before.canary_share):
+                connection.execute(schema.state.update().values(canary_since=time.time()))
             canary = {"canary": model if share < 1 else None, "canary_share": share % 1}
             connection.execute(schema.state.update().values(staged=None, **({} if keep_canary else canary)))
 

@@ -26,6 +26,7 @@ state = Table(
     Column("canary_share", Double),
     Column("staged", Text),
     Column("salt", Text),
+    Column("canary_since", Double),
 )
 
 # A random mark for each change, by which a scorer notices that a backup has replaced its history.

@@ -58,6 +58,7 @@ def upgrade() -> None:
     to_salt = sa.text("erased IS NOT NULL")
     op.create_index("users_to_salt", "users", ["erased"], sqlite_where=to_salt, postgresql_where=to_salt)
     op.add_column("state", sa.Column("salt", _TEXT))
+    op.add_column("state", sa.Column("canary_since", _REAL))
     op.add_column("users", sa.Column("clicks", _TEXT))
     op.add_column("users", sa.Column("placed", _INT))
     op.execute(f"UPDATE state SET salt = '{secrets.token_hex(16)}'")
