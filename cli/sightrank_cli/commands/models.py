@@ -1,11 +1,14 @@
 """`models`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sightrank_cli.options import JsonOption, WorkspaceOption, open_workspace
-from sightrank_cli.output import show, table, with_margin
+from sightrank_cli.output import date, show, table, with_margin
+
+if TYPE_CHECKING:
+    from sightrank.canary import Arm, CanaryReport
 
 app = typer.Typer(name="models", help="See and choose which model is live.")
 
@@ -32,6 +35,36 @@ def list_models(workspace: WorkspaceOption = None, as_json: JsonOption = False) 
         for model in models
     ]
     show(as_json, models, table(_COLUMNS, rows))
+
+
+@app.command()
+def report(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Say whether the canary is winning. The intervals stay valid however often you look."""
+    import msgspec
+
+    from sightrank_pipelines.report_canary import report_canary
+
+    found = report_canary(open_workspace(workspace))
+    show(as_json, msgspec.to_builtins(found), _described(found))
+
+
+def _described(found: "CanaryReport") -> str:
+    def row(name: str, arm: "Arm") -> tuple[object, ...]:
+        rates = (rate and rate.written(".4g") for rate in (arm.ctr, arm.revenue_per_request))
+        counts = arm.users, arm.requests, arm.impressions, arm.clicks
+        return name, arm.model, f"{arm.share:.1%}", *counts, *rates
+
+    arms = row("live", found.live), row("canary", found.canary)
+    counts = ("arm", "model", "share", "users", "requests", "impressions", "clicks")
+    changes = (
+        ("CTR", found.ctr_change),
+        ("Revenue per request", found.revenue_per_request_change),
+        ("Total revenue, at equal shares", found.total_revenue_change),
+    )
+    lines = [f"Traffic since {date(found.since)}"] if found.since else []
+    lines += [table((*counts, "CTR", "revenue per request"), arms), ""]
+    lines += [f"{name}: {change.written('+.1%')}" for name, change in changes if change]
+    return "\n".join([*lines, *found.notes, "", found.summary])
 
 
 @app.command()

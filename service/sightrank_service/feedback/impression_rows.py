@@ -58,7 +58,7 @@ def packed(rows: Sequence[Row]) -> bytes:
     return len(content).to_bytes(8) + bytes(pa.compress(content, "lz4"))
 
 
-def _unpacked(staged: bytes) -> pa.Table:
+def unpacked(staged: bytes) -> pa.Table:
     return table_of(msgspec.msgpack.decode(pa.decompress(staged[8:], int.from_bytes(staged[:8]), "lz4")))
 
 
@@ -122,7 +122,7 @@ def _write_file(workspace: Workspace, run: list[StagedRows], erasures: Erasures)
     """Returns False if another joiner took some of the rows first."""
     if len(contents := workspace.impressions.read_staged(run)) != len(run):
         return False
-    table = pa.concat_tables(map(_unpacked, contents))
+    table = pa.concat_tables(map(unpacked, contents))
     key = f"{FOLDER}/{run[0].hour}-{run[0].batch}-{secrets.token_hex(4)}.parquet"
     size, impressions = (
         store(workspace, key, blanked(table, erasures)),

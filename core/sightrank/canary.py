@@ -1,0 +1,67 @@
+"""What `models report` says of a canary. The types are here so that a client has them too."""
+
+from typing import Literal
+
+import msgspec
+
+CanaryVerdict = Literal["better", "worse", "same", "undecided", "uneven_split"]
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """A figure with its interval, which is null while there is too little traffic for one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def excludes(self, value: float) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= value <= self.high
+
+    def written(self, style: str) -> str:
+        """Such as `+2.0% (+1.1% to +2.9%)`, for the format specification `+.1%`."""
+        interval = "" if self.low is None else f" ({self.low:{style}} to {self.high:{style}})"
+        return f"{self.value:{style}}{interval}"
+
+
+class Arm(msgspec.Struct, frozen=True):
+    """One side of the test. `requests` are those that showed an ad. Each anonymous one is a user."""
+
+    model: str
+    share: float
+    users: int
+    requests: int
+    impressions: int
+    clicks: int
+    revenue: float
+    ctr: Estimate | None
+    revenue_per_request: Estimate | None
+
+
+class Split(msgspec.Struct, frozen=True):
+    """The canary's share of the users and of the requests, and whether both are within chance of its due."""
+
+    expected: float
+    users: float | None
+    requests: float | None
+    is_even: bool
+
+
+class CanaryReport(msgspec.Struct, frozen=True):
+    """The canary against the live model. A change is a share of the live model's figure.
+
+    `total_revenue_change` scales both arms to the same share of users, so it allows for requests that showed
+    no ad. The verdict goes by `measure`. `more_requests` is about how many more an undecided test needs.
+    """
+
+    verdict: CanaryVerdict
+    summary: str
+    notes: list[str]
+    measure: Literal["revenue_per_request", "ctr"]
+    since: float | None
+    live: Arm
+    canary: Arm
+    split: Split
+    ctr_change: Estimate | None
+    revenue_per_request_change: Estimate | None
+    total_revenue_change: Estimate | None
+    more_requests: int | None

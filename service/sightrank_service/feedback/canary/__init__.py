@@ -1,0 +1,1 @@
+"""The traffic and the statistics behind the canary's report."""
