@@ -24,7 +24,7 @@ from sightrank.registry.model_card import (
 )
 from sightrank.registry.promotion import promote, write_file_ads
 from sightrank.spec import Spec
-from sightrank.storage.bundles import Bundle
+from sightrank.storage.bundles import Bundle, Stamp
 from sightrank.storage.workspace import Workspace
 from sightrank_export.ctr import export_model
 from sightrank_pipelines.demo_data import is_demo
@@ -187,8 +187,8 @@ def _publish(
         )
         save_learner(learner, folder)
         write_file_ads(folder / FILE_ADS, data.file_ads)
-        write_report(folder / REPORT, workspace, details, trial)
-        return workspace.bundles.publish("model", folder, msgspec.to_builtins(details))
+        write_report(folder / REPORT, workspace, stamp := Stamp.new("model"), details, trial)
+        return workspace.bundles.publish("model", folder, msgspec.to_builtins(details), stamp=stamp)
 
 
 def _promote(workspace: Workspace, model_id: str, parent: ModelCard | None) -> None:

@@ -8,6 +8,8 @@ from tests.support.processes import program
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
+DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
+
 expect.set_options(timeout=30_000)
 
 
@@ -22,10 +24,10 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, url):
+def watched_page(browser, url, viewport=DESKTOP):
     """A page that must raise no script error, break no policy and ask only for what is below its URL."""
     faults, allowed = [], (url, f"blob:{url}", "data:")
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+    with browser.new_context(viewport=viewport) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -34,3 +36,12 @@ def watched_page(browser, url):
         page.goto(url)
         yield page
     assert not faults
+
+
+def overflowing(page):
+    """The elements that reach past the side of the window."""
+    return page.evaluate(
+        """[...document.body.querySelectorAll("*:not(svg *)")]
+            .filter(each => each.getBoundingClientRect().right > document.documentElement.clientWidth + 0.5)
+            .map(each => each.outerHTML.slice(0, 80))"""
+    )

@@ -1,17 +1,22 @@
 import re
+import time
+from typing import get_args
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from sightrank.arrays import sigmoid
 from sightrank.evaluation import Predictions, measure_groups
 from sightrank.registry.model_card import REPORT, Details, Provenance, model_card
-from sightrank.spec import load_spec
+from sightrank.spec import ModelKind, load_spec
+from sightrank.storage.bundles import Stamp
 from sightrank_pipelines.training_data import load_training_data
 from sightrank_training.report.baseline import compare_with_baseline, relative_improvement
 from sightrank_training.report.charts import reliability_bins
+from sightrank_training.report.feature_worth import feature_worth
 from sightrank_training.report.page import write_report
-from tests.support.browser import chromium, watched_page
+from tests.support.browser import PHONE, chromium, overflowing, watched_page
 from tests.support.shop import write_rows
 
 MARKUP = r"<script>alert(1)</script> $\frac{$"
@@ -49,7 +54,7 @@ def report(workspace, tmp_path):
                 metrics=measure_groups(trial.validation),
                 training=training,
             )
-            write_report(tmp_path / "report.html", workspace, details, trial)
+            write_report(tmp_path / "report.html", workspace, Stamp.new("model"), details, trial)
             return trial, compare_with_baseline(trial), (tmp_path / "report.html").read_text("utf-8")
 
     return write
@@ -58,10 +63,18 @@ def report(workspace, tmp_path):
 def test_the_shops_reports_show_everything_and_need_nothing_else(trained_shop):
     workspace = trained_shop.workspace()
     with chromium() as browser:
-        for model, charts in ((trained_shop.live, 3), (trained_shop.other, 4)):
-            with watched_page(browser, workspace.bundles.open(model).path(REPORT).as_uri()) as page:
-                new = model_card(workspace, model).details.metrics["new"]
-                cells = page.locator("#accuracy tbody tr").last.locator("td").all_inner_texts()
+        for model, charts in ((trained_shop.live, 6), (trained_shop.other, 7)):
+            with watched_page(browser, workspace.bundles.open(model).path(REPORT).as_uri(), PHONE) as page:
+                card = model_card(workspace, model)
+                date = time.strftime("%Y-%m-%d %H:%M", time.gmtime(card.created))
+                assert page.inner_text("#model") == f"{model}, trained {date} UTC"
+                ranked = [name.split()[0] for name in page.locator("#worth tbody th").all_inner_texts()]
+                assert sorted(ranked) == sorted([*card.schema.inputs, "image"]) and "match" in ranked[:3]
+                assert not overflowing(page)
+                heights = "texts => texts.map(text => text.getBoundingClientRect().height)"
+                assert min(page.locator("svg text:not([transform*='-90'])").evaluate_all(heights)) > 11
+                new = card.details.metrics["new"]
+                cells = page.locator("#accuracy tr > :last-child").all_inner_texts()
                 assert cells[:4] == ["new", f"{new['rows']:,}", f"{new['clicks']:,}", f"{new['auc']:.4f}"]
                 assert page.locator("svg").count() == charts
                 assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
@@ -82,6 +95,32 @@ def test_the_baseline_finds_what_ads_past_rates_can_tell_and_no_more(report):
     old = trial.validation.groups()["old"]
     gain = (roc_auc_score(old.click, old.pctr) - 0.5) / (baseline.aucs["old"] - 0.5) - 1
     assert f"<td>{gain:+.1%}</td>" in html
+    assert html.index("<th>ad<small>") < html.index("<th>&lt;script&gt;alert(1)")
+
+
+@pytest.mark.parametrize("kind", get_args(ModelKind))
+def test_features_are_ranked_by_their_true_effects_on_every_side(workspace, tmp_path, kind):
+    random, count = np.random.default_rng(0), 12_000
+    ads, device, noise, match = (random.integers(size, size=count) for size in (200, 2, 2, 2))
+    clicks = random.random(count) < sigmoid(2.5 * (ads % 2) + 1.2 * device - 2.5)
+    columns = {"ad": ads, "topic": ads % 2, "size": ads // 2 % 2, "device": device, "noise": noise}
+    columns |= {"match": match, "click": clicks.astype(int)}
+    write_rows(
+        tmp_path / "log.csv", [{name: each[n] for name, each in columns.items()} for n in range(count)]
+    )
+    sides = {"topic": "ad", "size": "ad", "device": "request", "noise": "request", "match": "candidate"}
+    (tmp_path / "spec.toml").write_text(
+        'data = { log = "log.csv", label = "click", ad_id = "ad" }\n'
+        f'model.kind = "{kind}"\ntrain = {{ epochs = 2, batch_size = 256 }}\n'
+        + "".join(
+            f'features.{name} = {{ side = "{side}", type = "category" }}\n' for name, side in sides.items()
+        )
+    )
+    with load_training_data(workspace, spec := load_spec(tmp_path / "spec.toml")) as data:
+        worth = {each.name: each for each in feature_worth(data.trainer(spec).trial(data.rows)).features}
+    assert [name for name in worth if name != "ad"][:2] == ["topic", "device"]
+    assert all(worth[name].rise > worth[name].margin > 0 for name in ("topic", "device"))
+    assert all(abs(worth[name].rise) < 0.01 for name in ("size", "noise", "match"))
 
 
 def test_relaimpr_is_the_gain_in_auc_above_chance():
@@ -102,5 +141,5 @@ def test_reliability_undoes_the_sampling_of_non_clicks():
 )
 def test_one_ad_one_user_and_one_click_still_give_a_safe_report(report, kind, rows):
     *_, html = report([("a", 1, n == 3) for n in range(rows)], f"model.kind={kind}", refusals=[MARKUP])
-    assert "The gate refused" in html and html.count("&lt;script&gt;alert(1)") == 2
+    assert "The gate refused" in html and "<li>&lt;script&gt;alert(1)" in html
     assert "<script" not in html and "person" not in html and not re.search(r"\bnan\b", html)

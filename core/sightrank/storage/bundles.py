@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -19,6 +19,18 @@ from sightrank.storage.files import Files
 Kind = Literal["model", "codebook", "text", "retired"]
 """A `retired` model has no files. It stays listed for a feature that no other model declares."""
 FORMATS: dict[str, int] = {"model": 2, "codebook": 1, "text": 1}
+
+
+class Stamp(NamedTuple):
+    """A bundle's ID and creation time. One can be made before publishing, for a file that names them."""
+
+    id: str
+    created: float
+
+    @classmethod
+    def new(cls, kind: Kind) -> "Stamp":
+        now = time.time()
+        return cls(f"{kind}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(2)}", now)
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -77,10 +89,16 @@ class Bundles:
         self._database = database
         self._files = files
 
-    def publish(self, kind: Kind, folder: Path, details: dict[str, Any], fingerprint: str = "") -> Bundle:
+    def publish(
+        self,
+        kind: Kind,
+        folder: Path,
+        details: dict[str, Any],
+        fingerprint: str = "",
+        stamp: Stamp | None = None,
+    ) -> Bundle:
         """Stores a folder. The bundle exists only once its database row does, which is written last."""
-        created = time.time()
-        bundle_id = f"{kind}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(created))}-{secrets.token_hex(2)}"
+        bundle_id, created = stamp or Stamp.new(kind)
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
         checksums = {name: _checksum(path) for name, path in paths.items()}
         manifest = msgspec.json.encode(Manifest(bundle_id, kind, created, details, FORMATS[kind], checksums))

@@ -1,5 +1,6 @@
 """Turns rows into a model's inputs, with only the ads and embedding rows that the batch uses."""
 
+from copy import copy
 from threading import Lock
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class Renumbering:
 
 class Batcher:
     def __init__(self, learner: Learner, dataset: Dataset, ads: Arrays) -> None:
-        self._learner = learner
+        self._learner, self.dataset = learner, dataset
         self._spec, self._token_tensors = dataset.spec, dataset.token_tensors
         self.translation = learner.layout.translation(dataset.vocabularies, dataset.token_count)
         self.counter: PairCounter | None = None
@@ -69,6 +70,13 @@ class Batcher:
         self._tokens = Renumbering(len(learner.layout), learner.model.fields.blocks.end)
         self._ads = Renumbering(2 * self._ad_count, 1)
         self.reduced_ads = self._reduced(self._translated(ads))
+
+    def with_ads(self, changed: Arrays) -> "Batcher":
+        """A copy in which these tensors replace those of `reduced_ads`."""
+        other = copy(self)
+        other.reduced_ads = self.reduced_ads | changed
+        other._ad_tokens = np.ascontiguousarray(other.reduced_ads["ad_categories"][:, 0])
+        return other
 
     def _translated(self, arrays: Arrays) -> Arrays:
         tokens = self._token_tensors & arrays.keys()

@@ -1,8 +1,11 @@
 """Scores rows with a learner in torch."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
+from sightrank.arrays import Arrays
 from sightrank.evaluation import Predictions, unsampled
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.calibration import Scored
@@ -25,12 +28,12 @@ def _newness(learner: Learner, ads: Tensors) -> tuple[torch.Tensor, torch.Tensor
 
 @torch.no_grad()
 def score(
-    learner: Learner, batcher: Batcher, selection: Selection, counted: bool = False, as_new: bool = False
+    learner: Learner, batcher: Batcher, blocks: Iterable[Arrays], counted: bool = False, as_new: bool = False
 ) -> Scored:
     """`counted` says that the learner's pairs include these rows. `as_new` hides every ad's ID."""
-    dataset, model = selection.dataset, learner.model.eval()
+    dataset, model = batcher.dataset, learner.model.eval()
     parts, positions, times = [], [np.zeros(0, np.int8)], [np.zeros(0)]
-    for block in selection:
+    for block in blocks:
         for start in range(0, len(block["click"]), _BATCH_ROWS):
             rows = rows_of(block, slice(start, start + _BATCH_ROWS))
             batch = batcher.batch(rows, counted, as_new=as_new)

@@ -19,16 +19,18 @@ _GREY = "#8b93a7"
 _BINS, _MIN_BIN_ROWS = 10, 30
 
 
-def _panels(count: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
-    """With fixed margins, since loop them would draw everything twice."""
-    figure = Figure((10, height))
-    figure.subplots_adjust(0.075, 0.55 / height, 0.98, 1 - 0.35 / height, wspace=0.28)
-    panels = [figure.add_subplot(1, count, place + 1) for place in range(count)]
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.yaxis.set_major_locator(MaxNLocator(4))
-    return figure, panels
+def _chart(height: float = 3.0) -> tuple[Figure, Axes]:
+    """A figure as wide as a phone, which the page sets beside others where there is room.
+
+    Its margins are fixed, since fitting them would draw everything twice.
+    """
+    figure = Figure((3.8, height))
+    figure.subplots_adjust(0.19, 0.55 / height, 0.95, 1 - 0.35 / height)
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    return figure, axes
 
 
 def _percent(share: float, _: object) -> str:
@@ -42,8 +44,8 @@ def _svg(figure: Figure) -> Markup:
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
-def learning(checks: Sequence[Check], best_step: int) -> Markup:
-    figure, (loss, auc) = _panels(2)
+def learning(checks: Sequence[Check], best_step: int) -> list[Markup]:
+    (loss_figure, loss), (auc_figure, auc) = _chart(), _chart()
     epochs = [check["epoch"] for check in checks]
     loss.plot(epochs, [check["training_loss"] for check in checks], "--", color=_GREY, label="training")
     for group, colour in _COLOURS.items():
@@ -51,12 +53,13 @@ def learning(checks: Sequence[Check], best_step: int) -> Markup:
         if measured[0]["rows"]:
             losses, aucs = np.array([(each["logloss"], each["auc"]) for each in measured], float).T
             loss.plot(epochs, losses, ".-", color=colour, label=f"{group} ads")
-            auc.plot(epochs, aucs, ".-", color=colour)
+            auc.plot(epochs, aucs, ".-", color=colour, label=f"{group} ads")
     for axes, title in ((loss, "Log loss"), (auc, "AUC")):
         axes.axvline(best_step * epochs[0] / checks[0]["step"], color=_GREY, linestyle=":")
         axes.set(title=title, xlabel="epoch")
-    loss.legend(frameon=False, loc="upper right", ncols=2)
-    return _svg(figure)
+        axes.margins(y=0.35)  # leaves room for the legend
+        axes.legend(frameon=False, loc="upper right", ncols=2, borderpad=0, labelspacing=0.1)
+    return [_svg(loss_figure), _svg(auc_figure)]
 
 
 def reliability_bins(rows: Predictions) -> tuple[Array, Array, Array]:
@@ -69,36 +72,34 @@ def reliability_bins(rows: Predictions) -> tuple[Array, Array, Array]:
     return predicted, observed, errors
 
 
-def reliability(validation: Predictions) -> Markup | None:
-    if not (groups := {name: rows for name, rows in validation.groups().items() if len(rows.pctr)}):
-        return None
-    figure, panels = _panels(len(groups))
-    for axes, (group, rows) in zip(panels, groups.items(), strict=True):
-        predicted, observed, errors = reliability_bins(rows)
-        top = 1.1 * max(predicted.max(), (observed + 2 * errors).max(), 1e-4)
-        axes.plot([0, top], [0, top], ":", color=_GREY)
-        axes.errorbar(predicted, observed, 2 * errors, fmt=".-", color=_COLOURS[group], elinewidth=0.8)
-        axes.set(title=f"{group.capitalize()} ads", xlabel="predicted", xlim=(0, top), ylim=(0, top))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(FuncFormatter(_percent))
-    panels[0].set_ylabel("observed")
+def reliability(group: str, rows: Predictions) -> Markup:
+    figure, axes = _chart()
+    predicted, observed, errors = reliability_bins(rows)
+    top = 1.1 * max(predicted.max(), (observed + 2 * errors).max(), 1e-4)
+    axes.plot([0, top], [0, top], ":", color=_GREY)
+    axes.errorbar(predicted, observed, 2 * errors, fmt=".-", color=_COLOURS[group], elinewidth=0.8)
+    axes.set(title=f"{group.capitalize()} ads", xlabel="predicted", ylabel="observed")
+    axes.set(xlim=(0, top), ylim=(0, top))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(_percent))
     return _svg(figure)
 
 
 def usage(counts: Sequence[Sequence[int]]) -> Markup:
-    figure, [axes] = _panels(1, 2.8)
+    figure, axes = _chart()
     for place, each in enumerate(counts, start=1):
         label = f"ID {place}: {np.count_nonzero(each)} of {len(each)} used"
         axes.stairs(sorted(each, reverse=True), baseline=None, label=label, linewidth=1.5)
     axes.set(xlabel="codewords, most used first", ylabel="pictures", xlim=0, ylim=0)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.legend(frameon=False, loc="upper right", ncols=2 + len(counts) // 8)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.legend(frameon=False, loc="best", labelspacing=0.1)
     return _svg(figure)
 
 
 def usm_map(points: Array, pctr: Array) -> Markup:
-    figure, [axes] = _panels(1, 5)
-    dots = axes.scatter(points[:, 0], points[:, 1], 16, pctr, linewidths=0)
+    figure, axes = _chart(3.4)
+    figure.subplots_adjust(0.02, 0.05, 0.9, 0.95)
+    dots = axes.scatter(points[:, 0], points[:, 1], 9, pctr, linewidths=0)
     figure.colorbar(dots, label="pCTR", format=FuncFormatter(_percent))
     axes.set_axis_off()
     return _svg(figure)
