@@ -56,7 +56,7 @@ class ScoreResponse(Struct, omit_defaults=True, gc=False):
     results: list[Result]
     profile: Literal["unavailable"] | None = None
     # With `list` as its factory, the field would be left out when it is empty.
-    paused_ads: list[str] = field(default_factory=lambda: [])
+    paused_ads: list[str] = field(default_factory=lambda: [])  # noqa: PIE807
 
 
 class ExplanationLine(Struct):

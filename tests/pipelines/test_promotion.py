@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from sightrank.errors import Conflict, Unavailable
-from sightrank.registry.promotion import promote
+from sightrank.registry.promotion import promote, rollback
 from sightrank.settings import Settings
+from sightrank.storage.ads import Patch
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.train import train
 from tests.support.shop import write_rows
@@ -87,14 +88,27 @@ def test_a_promotion_that_loses_to_another_has_changed_no_ad(workspace, second, 
     assert list(workspace.ads.active()) == before
 
 
-def test_a_promotion_that_is_cut_off_after_its_switch_says_so_and_can_be_finished(workspace, second):
+@pytest.mark.parametrize("table", ["past_ads", "promotions"])
+def test_the_switch_and_its_ads_happen_together_or_not_at_all(workspace, second, table):
     def execute(statement):
         with workspace.database.connect() as connection:
             connection.exec_driver_sql(statement)
 
-    execute("ALTER TABLE past_ads RENAME TO away")
-    with pytest.raises(Unavailable, match=f"{second} is serving, but not all its ads"):
+    live, ads = workspace.deployments.current().live, list(workspace.ads.changed())
+    execute(f"CREATE TRIGGER fault BEFORE INSERT ON {table} BEGIN SELECT abs(-9223372036854775808); END")
+    with pytest.raises(Unavailable, match="overflow"):
         promote(workspace, second)
-    execute("ALTER TABLE away RENAME TO past_ads")
+    assert (workspace.deployments.current().live, list(workspace.ads.changed())) == (live, ads)
+
+    execute("DROP TRIGGER fault")
     promote(workspace, second)
     assert workspace.ads.get("0", None).features == {"style": "1", "tone": "1"}
+
+
+def test_a_paused_ad_follows_its_file_and_stays_paused(workspace, second):
+    workspace.ads.patch([Patch("0", paused=True)], None, lambda _: None)
+    promote(workspace, second)
+    assert workspace.ads.get("0", None).features == {"style": "1", "tone": "1"}
+    rollback(workspace)
+    ad = workspace.ads.get("0", None)
+    assert (ad.features, ad.paused) == ({"style": "0"}, True)

@@ -1,12 +1,13 @@
 """Promotion and rollback, and what they do to the catalogue."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from sightrank.errors import Conflict, Invalid, Unavailable
+from sightrank.errors import Conflict, Invalid
 from sightrank.parallel import batched
 from sightrank.progress import note
 from sightrank.registry.backfill import backfill
@@ -73,7 +74,7 @@ def _switch(
     rolling_back: str | None = None,
     kept_canary: str | None = None,
 ) -> None:
-    """The catalogue changes last, so a promotion that fails leaves the live model's ads as they were."""
+    """Encodes what the model needs, and then switches to it and stores its file's ads, in one transaction."""
     bundle, outgoing = workspace.bundles.open(card.id), workspace.deployments.current().live
     for name in bundle.manifest.checksums:
         if not name.startswith("training/"):
@@ -88,18 +89,8 @@ def _switch(
     for other in filter(None, () if rolling_back else (outgoing, kept_canary)):
         beside = model_card(workspace, other)
         backfill(workspace, beside.schema, beside.encoders, ads.values())
-    if outgoing is None:
-        _refresh(workspace, ads)  # nothing is live, and the first model must not start without its ads
-    workspace.deployments.switch(card.id, share, rolling_back, keep_canary=kept_canary is not None)
-    try:
-        _refresh(workspace, ads if outgoing else {})
-    except Unavailable as error:
-        raise Unavailable(f"{card.id} is serving, but not all its ads: {error}. Promote it again.") from error
-
-
-def _refresh(workspace: Workspace, ads: Mapping[str, Ad]) -> None:
-    for batch in batched(ads.values(), 10_000):
-        workspace.ads.refresh(batch)
+    refresh = partial(workspace.ads.refresh_within, ads=workspace.ads.outdated(ads.values()))
+    workspace.deployments.switch(card.id, share, rolling_back, kept_canary is not None, along=refresh)
 
 
 def _for_canary(workspace: Workspace, canary: str, live: ModelCard, due: Mapping[str, Ad]) -> dict[str, Ad]:

@@ -1,4 +1,4 @@
-"""The catalogue: every ad, its owner, and where it came from."""
+"""The catalogue: every ad, its owner, its status, and where it came from."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,12 +7,15 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from sightrank.errors import Forbidden, NotFound
+from sightrank.errors import Forbidden, NotFound, SightrankError, TooLarge
+from sightrank.limits import MAX_FEATURES_BYTES
+from sightrank.parallel import batched
 from sightrank.storage import schema
 from sightrank.storage.database import Database, as_json, rows_in
 
+Source = Literal["file", "upload"]
+
 _table = schema.ads
-_CONTENT = ("features", "image_sha256", "deleted")
 
 
 class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -21,11 +24,28 @@ class Ad(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     image_sha256: str | None = None
     deleted: bool = False
     change: int = 0
-    source: Literal["file", "upload"] = "file"
+    source: Source = "file"
     owner: str | None = None
+    paused: bool = False
 
     def same_content(self, other: "Ad") -> bool:
-        return all(getattr(self, name) == getattr(other, name) for name in _CONTENT)
+        mine = self.features, self.image_sha256, self.deleted
+        return mine == (other.features, other.image_sha256, other.deleted)
+
+
+class Patch(msgspec.Struct, frozen=True, gc=False):
+    """A change to part of an ad. A feature that is None is removed, and any other None changes nothing."""
+
+    ad_id: str
+    features: dict[str, Any] = {}
+    image_sha256: str | None = None
+    paused: bool | None = None
+    may_create: bool = False
+
+
+class Patched(NamedTuple):
+    before: Ad | None
+    after: Ad
 
 
 class AdVersion(NamedTuple):
@@ -51,6 +71,8 @@ def follows_file(stored: Ad | None) -> bool:
 
 Decide = Callable[[Ad, Ad | None], Ad | None]
 """From the offered ad and the stored one, the ad to store, if any."""
+Check = Callable[[sa.Connection], None]
+"""Runs under the writers' lock, and stops the write by raising."""
 
 
 class Ads:
@@ -81,7 +103,17 @@ class Ads:
             start = sa.tuple_(_table.c.change, _table.c.ad_id) > (ads[-1].change, ads[-1].ad_id)
 
     def active(self) -> Iterator[Ad]:
+        """Every ad that is not deleted, paused ones included."""
         return (ad for page in self.changed() for ad in page if not ad.deleted)
+
+    def page(self, after: str, limit: int, owner: str | None, paused: bool | None) -> list[Ad]:
+        """The ads whose IDs follow `after`, in that order; of one owner and one status, if given."""
+        query = _SELECT.where(_table.c.ad_id > after, ~_table.c.deleted).order_by(_table.c.ad_id).limit(limit)
+        if owner is not None:
+            query = query.where(_table.c.owner == owner)
+        if paused is not None:
+            query = query.where(_table.c.paused == paused)
+        return _ads(self._database.rows(query))
 
     def count(self) -> int:
         """Deleted ads are left out."""
@@ -105,24 +137,52 @@ class Ads:
                 found.setdefault(ad_id, []).append(AdVersion(*version))
         return found
 
-    def upload(
-        self, ads: Sequence[Ad], advertiser: str | None, check: Callable[[sa.Connection], None], claim: bool
-    ) -> int:
+    def upload(self, ads: Sequence[Ad], advertiser: str | None, check: Check, claim: bool) -> int:
         """Replaces ads as an upload does. With `claim`, even an unchanged ad stops following its file."""
 
         def decide(ad: Ad, stored: Ad | None) -> Ad | None:
             _check_owner(stored, advertiser)
             if stored and stored.same_content(ad) and (stored.source == "upload" or not claim):
                 return None
-            return msgspec.structs.replace(ad, source="upload", owner=stored.owner if stored else advertiser)
+            return _with_content(stored or Ad(ad.ad_id, owner=advertiser), ad, "upload")
 
         return self._write(ads, decide, check)
 
+    def patch(
+        self, patches: Sequence[Patch], advertiser: str | None, check: Check
+    ) -> list[Patched | SightrankError]:
+        """Applies patches in order, in one transaction. One that is refused does not stop the others."""
+        results: list[Patched | SightrankError] = []
+        with self._database.change("ads") as (connection, change):
+            check(connection)
+            stored, patched = _find(connection, (patch.ad_id for patch in patches)), dict[str, Ad]()
+            for patch in patches:
+                before = patched.get(patch.ad_id) or stored.get(patch.ad_id)
+                try:
+                    after = patched[patch.ad_id] = _patched(before, patch, advertiser)
+                    results.append(Patched(before, after))
+                except SightrankError as error:
+                    results.append(error.with_traceback(None))
+            changed = [ad for ad in patched.values() if ad != stored.get(ad.ad_id)]
+            self._store(connection, change, changed, stored)
+        return results
+
+    def outdated(self, file_ads: Iterable[Ad]) -> list[Ad]:
+        """Those of a file's ads that `refresh` would write. Finding them takes no lock."""
+        found = []
+        for batch in batched(file_ads):
+            stored = self.find(ad.ad_id for ad in batch)
+            found += [ad for ad in batch if _from_file(ad, stored.get(ad.ad_id))]
+        return found
+
     def refresh(self, ads: Sequence[Ad]) -> int:
         """Brings ads in line with a spec's file."""
-        return self._write(
-            ads, lambda ad, old: ad if follows_file(old) and not (old and old.same_content(ad)) else None
-        )
+        return self._write(ads, _from_file)
+
+    def refresh_within(self, connection: sa.Connection, change: int, ads: Iterable[Ad]) -> None:
+        """Like `refresh`, as part of a change that the caller commits."""
+        for batch in batched(ads, 10_000):
+            self._decide_and_store(connection, change, batch, _from_file)
 
     def delete(self, ad_id: str, advertiser: str | None) -> None:
         def decide(ad: Ad, stored: Ad | None) -> Ad:
@@ -130,22 +190,62 @@ class Ads:
 
         self._write([Ad(ad_id)], decide)
 
-    def _write(
-        self, ads: Sequence[Ad], decide: Decide, check: Callable[[sa.Connection], None] | None = None
-    ) -> int:
-        """Calls `decide` under the writers' lock, so that nothing changes between reading and writing."""
-        offered = {ad.ad_id: ad for ad in ads}
+    def _write(self, ads: Sequence[Ad], decide: Decide, check: Check | None = None) -> int:
         with self._database.change("ads") as (connection, change):
             if check:
                 check(connection)
-            stored = _find(connection, offered)
-            chosen = [new for ad in offered.values() if (new := decide(ad, stored.get(ad.ad_id)))]
-            now = time.time()
-            past = [_row(old) | {"replaced": now} for ad in chosen if (old := stored.get(ad.ad_id))]
-            self._database.replace(connection, schema.past_ads, past)
-            rows = [_row(ad) | {"change": change, "source": ad.source, "owner": ad.owner} for ad in chosen]
-            self._database.replace(connection, _table, rows)
+            return self._decide_and_store(connection, change, ads, decide)
+
+    def _decide_and_store(
+        self, connection: sa.Connection, change: int, ads: Sequence[Ad], decide: Decide
+    ) -> int:
+        """Runs under the writers' lock, so that nothing changes between reading and writing."""
+        offered = {ad.ad_id: ad for ad in ads}
+        stored = _find(connection, offered)
+        chosen = [new for ad in offered.values() if (new := decide(ad, stored.get(ad.ad_id)))]
+        self._store(connection, change, chosen, stored)
         return len(chosen)
+
+    def _store(self, connection: sa.Connection, change: int, ads: list[Ad], stored: dict[str, Ad]) -> None:
+        """Writes ads, and keeps the stored versions that they replace."""
+        now = time.time()
+        past = [_row(old) | {"replaced": now} for ad in ads if (old := stored.get(ad.ad_id))]
+        self._database.replace(connection, schema.past_ads, past)
+        rows = [
+            _row(ad) | {"change": change, "source": ad.source, "owner": ad.owner, "paused": ad.paused}
+            for ad in ads
+        ]
+        self._database.replace(connection, _table, rows)
+
+
+def _with_content(stored: Ad, content: Ad, source: Source) -> Ad:
+    """The stored ad with other features and another picture. Its owner and its status stay."""
+    return msgspec.structs.replace(
+        stored, features=content.features, image_sha256=content.image_sha256, deleted=False, source=source
+    )
+
+
+def _from_file(ad: Ad, stored: Ad | None) -> Ad | None:
+    if stored is None:
+        return ad
+    return _with_content(stored, ad, "file") if follows_file(stored) and not stored.same_content(ad) else None
+
+
+def _patched(stored: Ad | None, patch: Patch, advertiser: str | None) -> Ad:
+    """An ad whose status alone is set goes on following its file."""
+    if patch.may_create:
+        _check_owner(stored, advertiser)
+        ad = stored or Ad(patch.ad_id, source="upload", owner=advertiser)
+    else:
+        ad = _visible(stored, patch.ad_id, advertiser)
+    if patch.features or patch.image_sha256 or ad.deleted:
+        features = ad.features | patch.features
+        for name in (name for name, value in patch.features.items() if value is None):
+            del features[name]
+        if len(msgspec.json.encode(features)) > MAX_FEATURES_BYTES:
+            raise TooLarge(f"an ad's features may have at most {MAX_FEATURES_BYTES} bytes in all", "features")
+        ad = _with_content(ad, Ad(ad.ad_id, features, patch.image_sha256 or ad.image_sha256), "upload")
+    return ad if patch.paused is None else msgspec.structs.replace(ad, paused=patch.paused)
 
 
 def _find(connection: sa.Connection, ad_ids: Iterable[str]) -> dict[str, Ad]:
@@ -153,8 +253,8 @@ def _find(connection: sa.Connection, ad_ids: Iterable[str]) -> dict[str, Ad]:
 
 
 def _row(ad: Ad) -> dict[str, Any]:
-    row = {name: getattr(ad, name) for name in ("ad_id", "change", *_CONTENT)}
-    return row | {"features": as_json(ad.features)}
+    content = {"features": as_json(ad.features), "image_sha256": ad.image_sha256, "deleted": ad.deleted}
+    return content | {"ad_id": ad.ad_id, "change": ad.change}
 
 
 def _check_owner(stored: Ad | None, advertiser: str | None) -> None:

@@ -1,6 +1,7 @@
 """Which model is live, which came before it, and which is the canary."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 import sqlalchemy as sa
@@ -63,12 +64,22 @@ class Deployments:
             connection.execute(schema.state.update().values(staged=model))
 
     def switch(
-        self, model: str, share: float, rolling_back: str | None = None, keep_canary: bool = False
+        self,
+        model: str,
+        share: float,
+        rolling_back: str | None = None,
+        keep_canary: bool = False,
+        along: Callable[[sa.Connection, int], None] | None = None,
     ) -> None:
-        """Makes the staged model live or, with a share under 1, the canary."""
+        """Makes the staged model live or, with a share under 1, the canary.
+
+        `along` is given the connection and the change's number, for writes that must commit with the switch.
+        """
         with self._database.change() as (connection, change):
             if (before := read_deployment(connection)).staged != model:
                 raise Conflict("another promotion started meanwhile; see `sightrank models list`")
+            if along:
+                along(connection, change)
             if rolling_back:
                 connection.execute(
                     _promotions.update().where(_promotions.c.model == rolling_back).values(rolled_back=True)

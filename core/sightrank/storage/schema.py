@@ -11,7 +11,9 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
+    true,
 )
 
 metadata = MetaData()
@@ -49,7 +51,21 @@ ads = Table(
     Column("features", Text, nullable=False),
     Column("image_sha256", Text),
     Column("change", BigInteger, nullable=False),
+    Column("paused", Boolean, nullable=False, server_default=false()),
     Index("ads_by_change", "change", "ad_id"),
+    Index("ads_by_owner", "owner", "ad_id"),
+)
+_IS_PAUSED = ads.c.paused == true()
+Index("paused_ads", ads.c.ad_id, sqlite_where=_IS_PAUSED, postgresql_where=_IS_PAUSED)
+
+# All the joined impressions and clicks of each ad ID.
+ad_counts = Table(
+    "ad_counts",
+    metadata,
+    Column("ad_id", Text, primary_key=True),
+    Column("impressions", BigInteger, nullable=False),
+    Column("clicks", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # Versions that were replaced or deleted, so that a log can hold an ad as it was served.

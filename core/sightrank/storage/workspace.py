@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sightrank.settings import Settings
+from sightrank.storage.ad_counts import AdCounts
 from sightrank.storage.ads import Ads
 from sightrank.storage.bundles import Bundles
 from sightrank.storage.cache import Cache
@@ -34,6 +35,7 @@ class Workspace:
         url = settings.database_url.get_secret_value() if settings.database_url else default_url
         self.database = Database(url, on_change=self.cache.notify)
 
+        self.ad_counts = AdCounts(self.database)
         self.ads = Ads(self.database)
         self.bundles = Bundles(self.database, self.files)
         self.creatives = Creatives(self.files)

@@ -183,6 +183,8 @@ class Joiner:
         if changes:
             gains = gains_of(changes, self._models, self._window)
             workspace.outcomes.add(connection, outcomes_of(changes, gains))
+            ad_ids = [change.ad_id for change in changes]
+            workspace.ad_counts.add(connection, ad_ids, gains.impressions, gains.clicks)
             self._tally.commit(connection, result.number, changes, gains, models)
 
 

@@ -7,7 +7,7 @@ import time
 from asyncio import sleep
 from collections.abc import Callable, Iterator
 from time import monotonic, perf_counter, process_time, thread_time
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 import structlog
@@ -56,7 +56,7 @@ class _Job(msgspec.Struct):
     query: Query | None = None
     answer: Any = None
     error: SightrankError | None = None
-    lacks_profile: bool = False
+    profile: Literal["unavailable"] | None = None
 
 
 class Engine:
@@ -163,10 +163,8 @@ class Engine:
         if results:
             self._sampled += 1
             self._metrics.pctr(model).observe(results[self._sampled % len(results)].pctr)
-        response = ScoreResponse(request_id, model, ranking.unknown_ads, ranking.deleted_ads, results)
-        if job.lacks_profile:
-            response.profile = "unavailable"
-        return response
+        unknown, deleted, paused = ranking.unknown_ads, ranking.deleted_ads, ranking.paused_ads
+        return ScoreResponse(request_id, model, unknown, deleted, results, job.profile, paused)
 
     async def _add_profile(self, job: _Job) -> None:
         """Goes on without the profile if a store is slow. If this worker is, it sheds the request."""
@@ -183,7 +181,7 @@ class Engine:
         if monotonic() < self._overloaded_until and self._feed.database_answers():
             raise self._shed()
         self._metrics.profiles("unavailable").inc()
-        job.lacks_profile = True
+        job.profile = "unavailable"
 
 
 def _batches(jobs: list[_Job]) -> Iterator[list[_Job]]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from sightrank.api import Result
 from sightrank.arrays import Array
 from sightrank.registry.ad_priors import corrected
+from sightrank_service.scoring.ad_tables import ACTIVE, DELETED, PAUSED
 from sightrank_service.scoring.query import Query
 
 _STABLE_SORT_UP_TO = 150
@@ -18,7 +19,7 @@ class Scored(Struct, gc=False):
     """Every query's candidates, one after another. `factors` are the live corrections, if there are any."""
 
     rows: Array
-    deleted: Array
+    states: Array
     model_pctr: Array
     factors: Array | None
 
@@ -35,17 +36,18 @@ class Ranking(Struct, gc=False):
     bids: Array
     unknown_ads: list[str]
     deleted_ads: list[str]
+    paused_ads: list[str]
 
 
 def rank_all(
     queries: Sequence[Query], starts: list[int], scored: Scored, spreads_of: Callable[[Array], Array]
 ) -> list[Ranking]:
     """`starts` says where each query's candidates begin. `spreads_of` says how unsure rows' rates are."""
-    rows, deleted, factors = scored.rows, scored.deleted, scored.factors
+    rows, states, factors = scored.rows, scored.states, scored.factors
     pctr = scored.model_pctr if factors is None else corrected(scored.model_pctr, factors)
     bids = np.fromiter(chain.from_iterable(query.bids for query in queries), np.float64, len(pctr))
     ecpm = 1000 * pctr * bids
-    all_ordinary = np.count_nonzero(rows) == len(rows) and not np.count_nonzero(deleted)  # quicker than all()
+    all_ordinary = np.count_nonzero(rows) == len(rows) and not np.count_nonzero(states)  # quicker than all()
     rankings = []
     for query, start, end in zip(queries, starts, starts[1:], strict=False):
         request, ad_ids, values = query.request, query.ad_ids, ecpm[start:end]
@@ -53,12 +55,14 @@ def rank_all(
             values[query.cpm_indices] = bids[start:end][query.cpm_indices]
         spreads = spreads_of(rows[start:end]) if request.explore else None
         order = _best_first(values if spreads is None else _optimistic(query, values, spreads))
-        unknown: list[str] = []
-        withdrawn: list[str] = []
-        if not all_ordinary:
-            unknown = _named(ad_ids, (rows[start:end] == 0) & ~deleted[start:end])
-            if withdrawn := _named(ad_ids, deleted[start:end]):
-                order = order[~deleted[start:end][order]]
+        if all_ordinary:
+            unknown, deleted, paused = [], [], []
+        else:
+            is_active = (its_states := states[start:end]) == ACTIVE
+            unknown = _named(ad_ids, (rows[start:end] == 0) & is_active)
+            deleted, paused = _named(ad_ids, its_states == DELETED), _named(ad_ids, its_states == PAUSED)
+            if deleted or paused:
+                order = order[is_active[order]]
         if request.floor_cpm:
             order = order[values[order] >= request.floor_cpm]
         if request.top_k:
@@ -71,11 +75,8 @@ def rank_all(
                 result.pctr_sd = deviation
         model_pctr = ranked_pctr if factors is None else scored.model_pctr[start:end].take(order)
         applied = None if factors is None else factors[start:end].take(order)
-        rankings.append(
-            Ranking(
-                results, ranked_ids, order, ranked_pctr, model_pctr, applied, ranked_bids, unknown, withdrawn
-            )
-        )
+        ranked = results, ranked_ids, order, ranked_pctr, model_pctr, applied, ranked_bids
+        rankings.append(Ranking(*ranked, unknown, deleted, paused))
     return rankings
 
 

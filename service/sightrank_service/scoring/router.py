@@ -42,7 +42,7 @@ class ModelRouter:
 
     def _apply(self, changes: Changes) -> None:
         for scorer in self.serving.scorers:
-            if changes.topics and "ads" in changes.topics:
+            if changes.topics and changes.topics & {"ads", "setup"}:  # a promotion brings its file's ads
                 scorer.catch_up(changes.until, self._pause_the_feed, self._pacer.step)
             scorer.catalogue_version = changes.until
         self._correcting.run(lambda: self._correct(self.serving.scorers))

@@ -14,6 +14,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.metrics import ServiceMetrics
 from sightrank_service.runtime.pacing import Throttle
+from sightrank_service.scoring.ad_tables import ACTIVE, DELETED, PAUSED
 from sightrank_service.scoring.corrections import Corrections
 from sightrank_service.scoring.feature_health import count_values
 from sightrank_service.scoring.index import hashes_of
@@ -68,9 +69,10 @@ class Scorer:
     def _put(self, ads: list[Ad], version: int) -> None:
         if ads:
             parts = self.model.ad_parts(ads)
+            states = [DELETED if ad.deleted else PAUSED if ad.paused else ACTIVE for ad in ads]
             self.ad_tables.reserve(len(ads))
             with self.ad_tables.lock:
-                replaced = self.ad_tables.put([ad.ad_id for ad in ads], parts, [ad.deleted for ad in ads])
+                replaced = self.ad_tables.put([ad.ad_id for ad in ads], parts, states)
                 self.corrections.restart(replaced)
                 self.catalogue_version = version
 
@@ -80,6 +82,12 @@ class Scorer:
         live = len(self.ad_tables)
         return self.ad_tables.index.size - live > max(live / 2, _MIN_DEAD_ROWS)
 
+    def corrections_of(self, ads: Sequence[Ad]) -> list[float]:
+        """The factors that these ads' pCTRs are now multiplied by."""
+        with self.ad_tables.lock:
+            factors = self.corrections.factors(self.ad_tables.index.find([ad.ad_id for ad in ads]))
+        return [1.0] * len(ads) if factors is None else factors.tolist()
+
     def rank(self, queries: Sequence[Query], metrics: ServiceMetrics) -> tuple[int, list[Ranking]]:
         """Returns the catalogue's version and the rankings. The queries must be all small or all large."""
         started = perf_counter()
@@ -88,12 +96,12 @@ class Scorer:
         ad_ids = [*chain.from_iterable(query.ad_ids for query in queries)]
         with self.ad_tables.lock:
             version, rows = self.catalogue_version, self.ad_tables.index.find(ad_ids)
-            deleted, factors = self.ad_tables.are_deleted(ad_ids, rows), self.corrections.factors(rows)
+            states, factors = self.ad_tables.states(ad_ids, rows), self.corrections.factors(rows)
             request, candidates = self._encode(queries, rows, counts)
             encoded = perf_counter()
             pctr = sigmoid(self._logits(request, candidates, counts, starts))
         scored = perf_counter()
-        rankings = rank_all(queries, starts, Scored(rows, deleted, pctr, factors), self.corrections.spreads)
+        rankings = rank_all(queries, starts, Scored(rows, states, pctr, factors), self.corrections.spreads)
         for query, ranking in zip(queries, rankings, strict=True):
             if positions := query.request.positions:
                 moved = self.model.positions.moved(ranking.pctr[:, None], np.array(positions))

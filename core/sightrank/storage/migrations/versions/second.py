@@ -1,4 +1,4 @@
-"""Adds the joiner's tables, the live evidence, and salted tombstones."""
+"""Adds the joiner's tables, the live evidence, salted tombstones, and ads' status and counts."""
 
 import secrets
 import time
@@ -13,6 +13,7 @@ down_revision = "1"
 _TEXT, _BIG, _INT, _REAL, _FLAG = sa.Text, sa.BigInteger, sa.Integer, sa.Double, sa.Boolean
 _BYTES = sa.LargeBinary
 _TABLES: dict[str, tuple[dict[str, type], dict[str, type]]] = {
+    "ad_counts": ({"ad_id": _TEXT}, {"impressions": _BIG, "clicks": _BIG}),
     "erased_users": ({"sha256": _TEXT}, {"erased": _REAL, "returned": _FLAG, "change": _BIG}),
     "inbox": (
         {"id": _TEXT},
@@ -51,12 +52,16 @@ def upgrade() -> None:
             table,
             *(sa.Column(name, kind, primary_key=True, autoincrement=False) for name, kind in key.items()),
             *(sa.Column(name, kind, nullable=False) for name, kind in required.items()),
-            sqlite_with_rowid=table != "open_requests",
+            sqlite_with_rowid=table not in ("ad_counts", "open_requests"),
         )
     for table, column in (("erased_users", "change"), ("inbox", "received"), ("user_clicks", "since")):
         op.create_index(f"ix_{table}_{column}", table, [column])
     to_salt = sa.text("erased IS NOT NULL")
     op.create_index("users_to_salt", "users", ["erased"], sqlite_where=to_salt, postgresql_where=to_salt)
+    op.add_column("ads", sa.Column("paused", _FLAG, nullable=False, server_default=sa.false()))
+    is_paused = sa.column("paused") == sa.true()
+    op.create_index("paused_ads", "ads", ["ad_id"], sqlite_where=is_paused, postgresql_where=is_paused)
+    op.create_index("ads_by_owner", "ads", ["owner", "ad_id"])
     op.add_column("state", sa.Column("salt", _TEXT))
     op.add_column("state", sa.Column("canary_since", _REAL))
     op.add_column("users", sa.Column("clicks", _TEXT))
