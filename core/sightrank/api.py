@@ -11,6 +11,7 @@ Price = Annotated[float, Meta(ge=0, le=MAX_BID)]
 Position = Annotated[int, Meta(ge=0, le=1_000_000)]
 FeatureValues = dict[str, Any]
 AdStatus = Literal["active", "paused"]
+ModelState = Literal["live", "canary", "previous", "rolled back", "refused", "stored"]
 
 
 class Candidate(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -227,7 +228,7 @@ class StoredModel(Struct):
     """A model with its validation `metrics` and its results `online`. `parent` is its warm start's origin."""
 
     id: str
-    state: Literal["live", "canary", "previous", "rolled back", "refused", "stored"]
+    state: ModelState
     live: bool
     share: float
     kind: str

@@ -2,10 +2,10 @@
 
 import ipaddress
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from time import sleep
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -13,6 +13,7 @@ import msgspec
 
 from sightrank import api
 from sightrank.errors import Invalid, SightrankError, Unavailable
+from sightrank.limits import MAX_ADS_IN_A_PAGE
 
 T = TypeVar("T")
 
@@ -23,6 +24,17 @@ _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.2, 10.0
 # Idle connections are closed before the server's 75 seconds, and load balancers' usual 60.
 _LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=50)
 _JSON = {"content-type": "application/json"}
+
+
+class ScoreOptions(TypedDict, total=False):
+    """The keyword arguments of `Client.score`."""
+
+    user_id: str | int | None
+    features: api.FeatureValues | None
+    top_k: int | None
+    floor_cpm: float | None
+    positions: list[int] | None
+    explore: float
 
 
 class Client:
@@ -81,14 +93,61 @@ class Client:
             response = self._attempt("POST", "/v1/score", options)
         return _decoded(self._checked(response), api.ScoreResponse)
 
+    def explain(
+        self, candidates: Iterable[api.Candidate], **options: Unpack[ScoreOptions]
+    ) -> api.Explanation:
+        """Takes what `score` does, and says what each feature added to each score. It is not recorded."""
+        return self._send_json(
+            "POST", "/v1/explain", api.ScoreRequest(list(candidates), **options), api.Explanation
+        )
+
     def put_ad(
         self, ad_id: str | int, image: bytes | Path | None = None, features: Mapping[str, Any] | None = None
     ) -> api.AdRecord:
-        """Creates an ad or replaces it whole."""
+        """Creates an ad, or replaces its picture and all its features."""
         parts: dict[str, tuple[str | None, bytes]] = {"features": (None, _encode(dict(features or {})))}
         if image is not None:
-            parts["image"] = ("image", image if isinstance(image, bytes) else Path(image).read_bytes())
+            parts["image"] = _image_part(image)
         return _decoded(self._send("PUT", _path("ad", ad_id), files=parts), api.AdRecord)
+
+    def put_image(self, ad_id: str | int, image: bytes | Path) -> api.AdRecord:
+        """Replaces an ad's picture, and keeps its features."""
+        response = self._send("PUT", f"{_path('ad', ad_id)}/image", files={"image": _image_part(image)})
+        return _decoded(response, api.AdRecord)
+
+    def patch_ad(
+        self, ad_id: str | int, features: Mapping[str, Any] | None = None, status: api.AdStatus | None = None
+    ) -> api.AdRecord:
+        """Sets some of an ad's features, of which None removes one, or pauses or resumes it."""
+        patch = api.AdPatch(None if features is None else dict(features), status)
+        return self._send_json("PATCH", _path("ad", ad_id), patch, api.AdRecord)
+
+    def change_ads(self, changes: Iterable[api.AdChange]) -> api.AdChangeResults:
+        """Patches or creates many ads. A refused change raises nothing, and is told in its result."""
+        return self._send_json("POST", "/v1/ads", api.AdChanges(list(changes)), api.AdChangeResults)
+
+    def list_ads(
+        self,
+        *,
+        limit: int = 100,
+        after: str | None = None,
+        status: api.AdStatus | None = None,
+        advertiser: str | None = None,
+    ) -> api.AdPage:
+        """One page of the ads that the key may see. Its `next` is the following page's `after`."""
+        query = {"limit": limit, "after": after, "status": status, "advertiser": advertiser}
+        given = {name: value for name, value in query.items() if value is not None}
+        return _decoded(self._send("GET", "/v1/ads", params=given), api.AdPage)
+
+    def iter_ads(
+        self, *, status: api.AdStatus | None = None, advertiser: str | None = None
+    ) -> Iterator[api.AdRecord]:
+        """Every ad that the key may see, fetched a page at a time."""
+        after: str | None = ""
+        while after is not None:
+            page = self.list_ads(limit=MAX_ADS_IN_A_PAGE, after=after, status=status, advertiser=advertiser)
+            yield from page.ads
+            after = page.next
 
     def get_ad(self, ad_id: str | int) -> api.AdRecord:
         return _decoded(self._send("GET", _path("ad", ad_id)), api.AdRecord)
@@ -107,14 +166,11 @@ class Client:
 
     def post_events(self, events: Iterable[api.Event]) -> int:
         """Reports impressions and clicks, and returns how many were accepted."""
-        body = _encode(api.EventBatch(list(events)))
-        response = self._send("POST", "/v1/events", content=body, headers=_JSON)
-        return _decoded(response, api.Accepted).accepted
+        return self._send_json("POST", "/v1/events", api.EventBatch(list(events)), api.Accepted).accepted
 
     def put_user(self, user_id: str | int, features: Mapping[str, Any]) -> api.Profile:
         """Replaces a user's stored request features."""
-        body = _encode(api.ProfileUpdate(dict(features)))
-        return _decoded(self._send("PUT", _path("user", user_id), content=body, headers=_JSON), api.Profile)
+        return self._send_json("PUT", _path("user", user_id), api.ProfileUpdate(dict(features)), api.Profile)
 
     def get_user(self, user_id: str | int) -> api.Profile:
         return _decoded(self._send("GET", _path("user", user_id)), api.Profile)
@@ -126,6 +182,14 @@ class Client:
     def models(self) -> api.Models:
         return _decoded(self._send("GET", "/v1/models"), api.Models)
 
+    def stored_models(self) -> list[api.StoredModel]:
+        """Every model, newest first, with its state, validation metrics and live results."""
+        return _decoded(self._send("GET", "/v1/models/stored"), api.StoredModels).models
+
+    def training_report(self, model_id: str = "live") -> str:
+        """A model's training report, as HTML."""
+        return self._send("GET", f"{_path('model', model_id)}/report").text
+
     def health(self) -> api.Readiness:
         """Answers for as long as the process does; `ready` is what `/readyz` goes by."""
         return _decoded(self._send("GET", "/healthz"), api.Readiness)
@@ -133,6 +197,9 @@ class Client:
     def metrics(self) -> str:
         """In Prometheus's text format."""
         return self._send("GET", "/metrics").text
+
+    def _send_json(self, method: str, path: str, message: object, answer: type[T]) -> T:
+        return _decoded(self._send(method, path, content=_encode(message), headers=_JSON), answer)
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         outcome = self._attempt(method, path, options)
@@ -190,6 +257,10 @@ def _path(noun: str, value: str | int) -> str:
     if value == "":
         raise Invalid(f"{noun}_id is empty", f"{noun}_id")
     return f"/v1/{noun}s/{quote(str(value), safe='').replace('.', '%2E')}"
+
+
+def _image_part(image: bytes | Path) -> tuple[str, bytes]:
+    return "image", image if isinstance(image, bytes) else Path(image).read_bytes()
 
 
 def _plain(value: Any) -> Any:

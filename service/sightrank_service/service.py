@@ -10,6 +10,7 @@ import structlog
 
 from sightrank import api
 from sightrank.storage.workspace import Workspace
+from sightrank_service.ads.records import Records
 from sightrank_service.ads.uploads import Uploads
 from sightrank_service.feedback.events import store_events
 from sightrank_service.feedback.live_figures import LiveFigures
@@ -17,6 +18,8 @@ from sightrank_service.runtime.change_feed import ChangeFeed
 from sightrank_service.runtime.metrics import Reading, ServiceMetrics
 from sightrank_service.runtime.thread_pool import ThreadPool
 from sightrank_service.scoring.engine import Engine
+from sightrank_service.scoring.explainer import Explainer
+from sightrank_service.scoring.stored_corrections import StoredCorrections
 
 T = TypeVar("T")
 
@@ -35,6 +38,11 @@ class Service:
         self.metrics, self.feed = ServiceMetrics(), ChangeFeed(workspace)
         self.engine = Engine(workspace, self.feed, self.metrics)
         self.uploads = Uploads(workspace, self.feed, self.metrics)
+        self.explainer = Explainer(workspace, self.feed, self.engine)
+        corrections_of = (
+            self.engine.router.corrections_of if self.scores else StoredCorrections(workspace, self.feed).of
+        )
+        self.records = Records(workspace, self.feed, corrections_of)
         self._stores = ThreadPool("the store", 8, 256, self.feed.database_answers)
         self._stop = Event()
         self._recorder = Thread(target=self.engine.recorder.run, args=[self._stop], daemon=True)

@@ -64,7 +64,7 @@ def test_an_upload_that_a_promotion_overtakes_is_encoded_for_the_new_model_too(s
         return encode(queue, content)
 
     monkeypatch.setattr(EncoderQueue, "encode", promote_and_encode)
-    record = asyncio.run(service.uploads.put(Ad("overtaken"), picture, None))
+    [record] = service.records.of([asyncio.run(service.uploads.put(Ad("overtaken"), picture, None))])
     assert record.codebook == new.codebook != old_codebook
     for codebook in (old_codebook, new.codebook):
         encoder = open_encoder(workspace, codebook)

@@ -1,7 +1,8 @@
 """What each encoder made of each picture or text, by content hash. Entries never change."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -68,11 +69,13 @@ class Encodings:
             query = query.where(table.c.first_id == first_id)
         return {ad_id: _decode(packed) for ad_id, packed in self._database.rows(query)}
 
-    def cached(self, encoder: str, sha256: str) -> Encoding | None:
-        try:
-            return _decode(self._cache.get(_cache_key(encoder, sha256)) or b"")
-        except msgspec.DecodeError:
-            return None
+    def cached(self, encoder: str, hashes: Sequence[str]) -> dict[str, Encoding]:
+        """Like `find`, from Redis alone."""
+        found, entries = {}, self._cache.get_many([_cache_key(encoder, sha256) for sha256 in hashes])
+        for sha256, packed in zip(hashes, entries, strict=True):
+            with suppress(msgspec.DecodeError):
+                found[sha256] = _decode(packed or b"")
+        return found
 
     def put(self, encoder: str, encodings: Mapping[str, Encoding]) -> None:
         """Keeps the first encoding stored for a hash, so that a picture's visual IDs never change."""

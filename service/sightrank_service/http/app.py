@@ -23,7 +23,7 @@ from sightrank.settings import load_settings
 from sightrank.storage.workspace import Workspace
 from sightrank_service.ads.thumbnails import Thumbnails
 from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
-from sightrank_service.http import ads, feedback, probes
+from sightrank_service.http import ads, explain, feedback, models, probes
 from sightrank_service.http.bodies import BODIES_BYTES
 from sightrank_service.http.gateway import Gateway
 from sightrank_service.http.openapi import complete_schema
@@ -64,14 +64,14 @@ def create_app() -> Gateway:
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _explain),
+        exception_handlers=dict.fromkeys((SightrankError, HTTPException, RequestValidationError), _refuse),
     )
     app.state.service = service
     app.state.thumbnails = Thumbnails(service.workspace.creatives)
     app.state.json_bytes = Shares(BODIES_BYTES, "large bodies")
     app.state.upload_bytes = Shares(BODIES_BYTES, "large uploads")
     app.state.uploads = Shares(MAX_CONCURRENT_UPLOADS, "uploads")
-    for routes in (ads, feedback, probes):
+    for routes in (explain, ads, feedback, models, probes):
         app.include_router(routes.router)
     app.add_api_route("/v1/score", _only_post, methods=["POST"], include_in_schema=False)
     add_pages(app)
@@ -83,7 +83,7 @@ async def _only_post() -> None:
     """Never runs, since `Gateway` answers first. It makes the router give other methods a 405."""
 
 
-async def _explain(_: Request, error: Any) -> Response:
+async def _refuse(_: Request, error: Any) -> Response:
     if isinstance(error, HTTPException):
         body = msgspec.json.encode(Problem(error.detail, None))
         return Response(body, error.status_code, error.headers, "application/json")

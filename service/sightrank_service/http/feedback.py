@@ -1,17 +1,15 @@
-"""The routes for ad servers, other than scoring: events, users and the serving models."""
+"""The routes for ad servers, other than scoring: events and users."""
 
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
 from sightrank import api
-from sightrank.errors import Conflict, NotFound
+from sightrank.errors import NotFound
 from sightrank.features.vocabulary import token
 from sightrank.limits import MAX_FEATURES_BYTES
-from sightrank.registry.model_card import ModelCard
 from sightrank_service.http.handling import json_body, path_id, reply, service_of
 from sightrank_service.http.openapi import UserId, described
-from sightrank_service.scoring.router import NO_LIVE_MODEL
 
 router = APIRouter(prefix="/v1")
 
@@ -53,25 +51,5 @@ async def delete_user(request: Request, user_id: UserId) -> Response:
     return reply(api.Deleted(user_id))
 
 
-@router.get("/models", tags=["Models"], openapi_extra=described(api.Models, (409,)))
-async def get_models(request: Request) -> Response:
-    """The live model and any canary, with their features and validation metrics. Needs scope `score`."""
-    config = service_of(request).feed.config
-    deployed = config.deployment
-    if not (live := config.cards.get(deployed.live or "")):
-        raise Conflict(NO_LIVE_MODEL)
-    canary, share = config.cards.get(deployed.canary or ""), deployed.canary_share
-    return reply(api.Models(_info(live, 1 - share), _info(canary, share) if canary else None))
-
-
 def _user(escaped: str) -> str:
     return token(path_id(escaped, "user_id"))
-
-
-def _info(card: ModelCard, share: float) -> api.ModelInfo:
-    features = {
-        name: api.FeatureInfo(each.side, each.type, each.use) for name, each in card.schema.features.items()
-    }
-
-    codebook, metrics = card.encoders.codebook, card.details.metrics
-    return api.ModelInfo(card.id, card.kind, card.created, share, codebook, features, metrics)

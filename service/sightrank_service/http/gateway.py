@@ -18,7 +18,7 @@ from sightrank_service.http.wire import Answer, problem
 from sightrank_service.scoring.engine import Codec
 from sightrank_service.service import Service
 
-_SCOPES: dict[str, keys.Scope] = dict.fromkeys(("score", "events", "users", "models"), "score")
+_SCOPES: dict[str, keys.Scope] = dict.fromkeys(("score", "explain", "events", "users", "models"), "score")
 _SCOPES["ads"] = "upload"
 
 
@@ -61,9 +61,9 @@ class Gateway:
         authorization = headers.get(b"authorization", b"")
         known = self._access.known_key(authorization) or await self._access.fresh_key(authorization)
         key = permit(known, _SCOPES.get(resource))
-        is_upload = resource == "ads" and scope["method"] == "PUT"
-        service = self._service
-        if (is_upload and not service.takes_uploads) or (resource == "score" and not service.scores):
+        is_upload = resource == "ads" and scope["method"] in ("PUT", "PATCH", "POST")
+        service, is_scoring = self._service, resource in ("score", "explain")
+        if (is_upload and not service.takes_uploads) or (is_scoring and not service.scores):
             raise NotFound(f"this server runs with --role {service.settings.role}, which has no such route")
         limit = MAX_UPLOAD_BYTES if is_upload else MAX_JSON_BYTES
         if int(headers.get(b"content-length", 0)) > limit:

@@ -31,15 +31,22 @@ def path_id(escaped: str, field: str) -> str:
         value = unquote(escaped, errors="strict")
     except UnicodeDecodeError:
         raise Invalid(f"{field} is not UTF-8", field) from None
+    return checked_id(value, field)
+
+
+def checked_id(value: str, field: str) -> str:
     if len(value) > MAX_ID_LENGTH or "\0" in value or value != value.strip():
         raise Invalid(f"{field} may have {MAX_ID_LENGTH} characters, no NUL, and no space at an end", field)
     return value
 
 
-async def json_body(request: Request, kind: type[T], limit: int = MAX_JSON_BYTES) -> T:
+async def json_bytes(request: Request, limit: int = MAX_JSON_BYTES) -> bytes:
     with request.app.state.json_bytes.holding(request.scope["key"]) as take:
-        body = await read_body(request.scope, request.receive, limit, take)
-    return decode(msgspec.json.Decoder(kind), body)
+        return await read_body(request.scope, request.receive, limit, take)
+
+
+async def json_body(request: Request, kind: type[T], limit: int = MAX_JSON_BYTES) -> T:
+    return decode(msgspec.json.Decoder(kind), await json_bytes(request, limit))
 
 
 def reply(message: Any, status: int = 200) -> Response:

@@ -7,28 +7,34 @@ import msgspec
 from fastapi import FastAPI, Path
 
 from sightrank import api
-from sightrank.limits import MAX_CANDIDATES, MAX_EVENTS
+from sightrank.limits import MAX_AD_CHANGES, MAX_CANDIDATES, MAX_EVENTS
 
+# The examples of requests name no feature, so that they work with any model. They share an ad and a user.
+_AD, _USER = "example-ad", "example-user"
 _ANY_ID = "Any text of up to 256 characters, percent-encoded"
-AdId = Annotated[str, Path(description=_ANY_ID, examples=["a1"])]
-UserId = Annotated[str, Path(description=_ANY_ID, examples=["u42"])]
+AdId = Annotated[str, Path(description=_ANY_ID, examples=[_AD])]
+UserId = Annotated[str, Path(description=_ANY_ID, examples=[_USER])]
+ModelId = Annotated[str, Path(description="A model's ID, or `live`", examples=["live"])]
 
 PICTURE = {"image/jpeg": {"schema": {"type": "string", "format": "binary"}, "example": "(JPEG bytes)"}}
 METRICS = {"text/plain": {"schema": {"type": "string"}, "example": "sightrank_ready_workers 1.0\n"}}
-_FORM_PARTS = {
-    "image": {"type": "string", "format": "binary"},
-    "features": {"type": "string", "description": "A JSON object of ad features"},
-}
-_FORM = {
-    "schema": {"type": "object", "additionalProperties": False, "properties": _FORM_PARTS},
-    "example": {"features": '{"genres": ["Drama"]}'},
-}
-UPLOAD_FORM = {"requestBody": {"content": {"multipart/form-data": _FORM}}}
+REPORT_PAGE = {"text/html": {"schema": {"type": "string"}, "example": "<!doctype html>..."}}
+
+
+def _form(parts: dict[str, Any], example: dict[str, str], required: bool) -> dict[str, Any]:
+    schema = {"type": "object", "additionalProperties": False, "properties": parts}
+    form = {"schema": schema | ({"required": [*parts]} if required else {}), "example": example}
+    return {"requestBody": {"required": required, "content": {"multipart/form-data": form}}}
+
+
+_IMAGE = {"image": {"type": "string", "format": "binary"}}
+_FEATURES = {"features": {"type": "string", "description": "A JSON object of ad features", "example": "{}"}}
+UPLOAD_FORM = _form(_IMAGE | _FEATURES, {"features": "{}"}, required=False)
+PICTURE_FORM = _form(_IMAGE, {"image": "(a picture's bytes)"}, required=True)
 
 _REFERENCE = "#/components/schemas/{name}"
 _MODEL, _CODEBOOK = "model-20270102-093000-5f2a", "codebook-20270102-092700-c41e"
 _REQUEST = "20270102101500a3f09c2b77d1-0"
-_GENRES = {"clicked_genres": ["Drama", "War"]}
 _INFO = {
     "id": _MODEL,
     "kind": "factorized",
@@ -37,45 +43,66 @@ _INFO = {
     "features": {"genres": {"side": "ad", "type": "tags"}},
     "metrics": {"new": {"rows": 8000, "auc": 0.79, "gauc": 0.7, "logloss": 0.52, "calibration": 1.0}},
 }
+_RECORD = {
+    "ad_id": _AD,
+    "visual_ids": [88, 145, 251, 86, 87],
+    "codebook": _CODEBOOK,
+    "image_sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+    "features": {"genres": ["Drama"]},
+    "status": "active",
+    "advertiser": "acme",
+    "impressions": 5200,
+    "clicks": 161,
+    "correction": 1.08,
+}
+_RANKED = {"model": _MODEL, "unknown_ads": [], "deleted_ads": [], "paused_ads": []}
+_BEST = {"ad_id": _AD, "rank": 1, "pctr": 0.031, "ecpm": 12.4}
+_LINES = [
+    api.ExplanationLine("base", "base", -3.892, 0.02),
+    api.ExplanationLine("picture", "ad", 0.521, 0.0332),
+    api.ExplanationLine("device", "request", -0.169, 0.0282),
+    api.ExplanationLine("live correction", "correction", 0.098, 0.031),
+    api.ExplanationLine("position", "position", 0.0, 0.031),
+]
+_STORED = {name: value for name, value in _INFO.items() if name != "features"} | {
+    "state": "live",
+    "live": True,
+    "share": 1.0,
+    "parent": None,
+    "online": {"impressions": 52000, "ctr": 0.031, "charge": 498.2, "calibration": 1.02},
+}
 _EXAMPLES: dict[type, Any] = {
     api.ScoreRequest: {
-        "user_id": "u42",
-        "features": _GENRES,
+        "user_id": _USER,
+        "features": {},
         "top_k": 2,
-        "candidates": [{"ad_id": "a1", "bid": 0.4}, {"ad_id": "a2", "bid": 9.0, "bid_type": "cpm"}],
+        "candidates": [{"ad_id": _AD, "bid": 0.4}, {"ad_id": "a2", "bid": 9.0, "bid_type": "cpm"}],
     },
-    api.ScoreResponse: {
-        "request_id": _REQUEST,
-        "model": _MODEL,
-        "unknown_ads": [],
-        "deleted_ads": [],
-        "results": [
-            {"ad_id": "a1", "rank": 1, "pctr": 0.031, "ecpm": 12.4},
-            {"ad_id": "a2", "rank": 2, "pctr": 0.012, "ecpm": 9.0},
-        ],
-    },
-    api.AdRecord: {
-        "ad_id": "a1",
-        "visual_ids": [88, 145, 251, 86, 87],
-        "codebook": _CODEBOOK,
-        "image_sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
-        "features": {"genres": ["Drama"]},
-    },
+    api.ScoreResponse: {"request_id": _REQUEST}
+    | _RANKED
+    | {"results": [_BEST, {"ad_id": "a2", "rank": 2, "pctr": 0.012, "ecpm": 9.0}]},
+    api.Explanation: _RANKED | {"results": [_BEST | {"lines": msgspec.to_builtins(_LINES)}]},
+    api.AdRecord: _RECORD,
+    api.AdPage: {"ads": [_RECORD], "next": None},
+    api.AdPatch: {"features": {}, "status": "paused"},
+    api.AdChanges: {"ads": [{"ad_id": _AD, "features": {}, "status": "active"}]},
+    api.AdChangeResults: {"refused": 0, "results": [{"ad_id": _AD, "outcome": "created"}]},
     api.LookAlikes: {
-        "ad_id": "a1",
+        "ad_id": _AD,
         "similar": [{"ad_id": "a7", "visual_ids": [88, 145, 3, 86, 12], "shared_ids": 3, "similarity": 0.91}],
     },
-    api.Deleted: {"deleted": "a1"},
+    api.Deleted: {"deleted": _AD},
     api.EventBatch: {
         "events": [
-            {"type": "impression", "request_id": _REQUEST, "ad_id": "a1", "position": 1},
-            {"type": "click", "request_id": _REQUEST, "ad_id": "a1", "user_id": "u42", "charge": 0.31},
+            {"type": "impression", "request_id": _REQUEST, "ad_id": _AD, "position": 1},
+            {"type": "click", "request_id": _REQUEST, "ad_id": _AD, "user_id": _USER, "charge": 0.31},
         ]
     },
     api.Accepted: {"accepted": 2},
-    api.ProfileUpdate: {"features": _GENRES},
-    api.Profile: {"user_id": "u42", "features": _GENRES},
+    api.ProfileUpdate: {"features": {}},
+    api.Profile: {"user_id": _USER, "features": {"clicked_genres": ["Drama", "War"]}},
     api.Models: {"live": _INFO | {"share": 0.95}, "canary": _INFO | {"share": 0.05}},
+    api.StoredModels: {"models": [_STORED]},
     api.Readiness: {"ready": True, "model": _MODEL, "device": "cpu"},
     api.Problem: {"error": "candidates[0].bid: Expected `float` >= 0.0", "field": "candidates[0].bid"},
 }
@@ -133,6 +160,7 @@ def complete_schema(app: FastAPI) -> None:
     _, types = msgspec.json.schema_components(_EXAMPLES, ref_template=_REFERENCE)
     types["ScoreRequest"]["properties"]["candidates"]["maxItems"] = MAX_CANDIDATES
     types["EventBatch"]["properties"]["events"]["maxItems"] = MAX_EVENTS
+    types["AdChanges"]["properties"]["ads"]["maxItems"] = MAX_AD_CHANGES
     bearer = {"type": "http", "scheme": "bearer"}
     schema["components"] = {"schemas": types, "securitySchemes": {"key": bearer}}
     app.openapi = lambda: schema  # type: ignore[method-assign]

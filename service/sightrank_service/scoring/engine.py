@@ -5,7 +5,7 @@ The requests that arrive in one turn of the event loop are scored together, with
 
 import time
 from asyncio import sleep
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic, perf_counter, process_time, thread_time
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -45,6 +45,16 @@ class Codec(NamedTuple, Generic[T]):
     encode: Callable[[ScoreResponse], T]
 
 
+class Preview(NamedTuple):
+    """A request that has been scored and ranked, but neither recorded nor answered."""
+
+    scorer: Scorer
+    catalogue_version: int
+    query: Query
+    ranking: Ranking
+    profile: Literal["unavailable"] | None
+
+
 _AS_OBJECTS = Codec[ScoreResponse](lambda request: request, lambda response: response)
 
 
@@ -52,6 +62,7 @@ class _Job(msgspec.Struct):
     message: Any
     size_bytes: int
     codec: Codec[Any]
+    is_preview: bool = False
     waiting: bool = True
     query: Query | None = None
     answer: Any = None
@@ -61,8 +72,8 @@ class _Job(msgspec.Struct):
 
 class Engine:
     def __init__(self, workspace: Workspace, feed: ChangeFeed, metrics: ServiceMetrics) -> None:
-        self._feed, self._metrics, self._pacer = feed, metrics, Pacer()
-        self.router = ModelRouter(workspace, feed, self._pacer)
+        self._feed, self._metrics, self.pacer = feed, metrics, Pacer()
+        self.router = ModelRouter(workspace, feed, self.pacer)
         self.profiles, self.recorder = Profiles(workspace, feed, metrics), Recorder(workspace, metrics)
         self._budget_seconds = workspace.settings.shed_after_ms / 1000
         self._pending: list[_Job] = []
@@ -73,9 +84,17 @@ class Engine:
         """Scores and ranks one request. A refusal raises a `SightrankError`."""
         return await self.submit(request, _CANDIDATE_BYTES * len(request.candidates), _AS_OBJECTS)
 
-    async def submit(self, message: Any, size_bytes: int, codec: Codec[T]) -> T:
+    async def preview(self, request: ScoreRequest) -> Preview:
+        """Scores a request as `score` would, by the same model and with the same profile."""
+        size_bytes = _CANDIDATE_BYTES * len(request.candidates)
+        preview: Preview = await self._finish(_Job(request, size_bytes, _AS_OBJECTS, is_preview=True))
+        return preview
+
+    def submit(self, message: Any, size_bytes: int, codec: Codec[T]) -> Awaitable[T]:
         """Like `score`, for a message in some protocol's own form."""
-        job = _Job(message, size_bytes, codec)
+        return self._finish(_Job(message, size_bytes, codec))
+
+    async def _finish(self, job: _Job) -> Any:
         while True:
             self._pending.append(job)
             await sleep(0)  # lets the other requests that have arrived join this turn
@@ -87,15 +106,14 @@ class Engine:
             if job.error:
                 raise job.error
             if job.answer is not None:
-                answer: T = job.answer
-                return answer
+                return job.answer
             await self._add_profile(job)
             job.waiting = True
 
     def _run_turn(self) -> None:
         """A turn that passes its budget of CPU time uses up a credit for bursts, and then sheds the rest."""
         jobs, self._pending = self._pending, []
-        self._pacer.last_request = perf_counter()
+        self.pacer.last_request = perf_counter()
         self._behind = False
         if len(jobs) == 1:
             self._run_batch(jobs)
@@ -145,7 +163,11 @@ class Engine:
             version, rankings = scorer.rank([query for _, query in group], self._metrics)
             started = perf_counter()
             for (job, query), ranking in zip(group, rankings, strict=True):
-                job.answer = job.codec.encode(self._respond(job, query, ranking, scorer.model.id, version))
+                if job.is_preview:
+                    job.answer = Preview(scorer, version, query, ranking, job.profile)
+                else:
+                    response = self._respond(job, query, ranking, scorer.model.id, version)
+                    job.answer = job.codec.encode(response)
             self._metrics.stages("answering").observe((perf_counter() - started) / len(group))
         except Exception as error:
             if len(group) == 1:

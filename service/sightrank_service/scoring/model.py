@@ -46,11 +46,18 @@ class Model:
 
     def ad_parts(self, ads: Sequence[Ad]) -> Arrays:
         """The ads' precomputed rows, as the tables that the scoring graphs and the live correction take."""
-        inputs = encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
+        inputs = self.ad_inputs(ads)
         tokens, pictures = inputs[self._id_tensor][:, 0], [picture_number(ad.image_sha256) for ad in ads]
         tables = {"ad_strengths": self._priors.strengths(tokens), "ad_pictures": np.array(pictures, np.int64)}
-        tables |= {"ad_tokens": tokens} if self.has_parts else {}
-        return self._ad_graph.run(inputs | self._embeddings) | tables
+        return self.tables_of(inputs) | tables
+
+    def ad_inputs(self, ads: Sequence[Ad]) -> Arrays:
+        return encode_ads(self.feature_map, self.card.encoders, ads, self._encodings)
+
+    def tables_of(self, ad_inputs: Arrays) -> Arrays:
+        """The tables that the scoring graphs take, with a row for each row of `ad_inputs`."""
+        tokens = {"ad_tokens": ad_inputs[self._id_tensor][:, 0]} if self.has_parts else {}
+        return self._ad_graph.run(ad_inputs | self._embeddings) | tokens
 
     def derived(
         self, request: Arrays, request_rows: Array, ads: Array, tokens: Array, loaded: Arrays

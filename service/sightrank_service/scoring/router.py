@@ -2,12 +2,14 @@
 
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
 
 from sightrank.errors import Conflict, Unavailable
 from sightrank.hashing import key_of
+from sightrank.storage.ads import Ad
 from sightrank.storage.bundles import DamagedBundle
 from sightrank.storage.workspace import Workspace
 from sightrank_service.runtime.change_feed import ChangeFeed, Changes
@@ -67,6 +69,14 @@ class ModelRouter:
             return serving.live
         draw = key_of(f"{serving.canary.model.id}:{user_id}") / 2**64 % 1 if user_id else random.random()
         return serving.canary if draw < serving.share else serving.live
+
+    def corrections_of(self, ads: Sequence[Ad]) -> list[float]:
+        """The factors that the live model's pCTRs for these ads are now multiplied by."""
+        factors = None
+        if live := self.serving.live:
+            with live.ad_tables.lock:
+                factors = live.corrections.factors(live.ad_tables.index.find([ad.ad_id for ad in ads]))
+        return [1.0] * len(ads) if factors is None else factors.tolist()
 
     def update(self) -> None:
         """Loads the deployed models. If the live one does not load, the one before it keeps serving."""

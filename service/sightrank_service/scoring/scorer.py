@@ -82,12 +82,6 @@ class Scorer:
         live = len(self.ad_tables)
         return self.ad_tables.index.size - live > max(live / 2, _MIN_DEAD_ROWS)
 
-    def corrections_of(self, ads: Sequence[Ad]) -> list[float]:
-        """The factors that these ads' pCTRs are now multiplied by."""
-        with self.ad_tables.lock:
-            factors = self.corrections.factors(self.ad_tables.index.find([ad.ad_id for ad in ads]))
-        return [1.0] * len(ads) if factors is None else factors.tolist()
-
     def rank(self, queries: Sequence[Query], metrics: ServiceMetrics) -> tuple[int, list[Ranking]]:
         """Returns the catalogue's version and the rankings. The queries must be all small or all large."""
         started = perf_counter()
@@ -113,6 +107,10 @@ class Scorer:
         metrics.stages("ranking").observe((perf_counter() - scored) / len(queries))
         return version, rankings
 
+    def time_of(self, query: Query) -> float:
+        """When the query's ads are taken to be shown, from which their ages count."""
+        return Time.parse(query.features.get(self._time_feature)) or time()
+
     def _encode(self, queries: Sequence[Query], rows: Array, counts: list[int]) -> tuple[Arrays, Arrays]:
         model, user, candidates = self.model, self._user_column, {"candidate_rows": rows}
         for name in self._times:
@@ -125,8 +123,7 @@ class Scorer:
             features = [c.features or _NO_FEATURES for query in queries for c in query.request.candidates]
             candidates |= model.feature_map.encode("candidate", features, self._lookups)
         if model.needs_times:
-            times = [Time.parse(query.features.get(self._time_feature)) or time() for query in queries]
-            candidates["impression_times"] = np.array(times, np.int64).repeat(counts)
+            candidates["impression_times"] = np.array([*map(self.time_of, queries)], np.int64).repeat(counts)
         if model.has_parts and len(rows):
             tables, request_rows = self.ad_tables.tables, np.arange(len(counts)).repeat(counts)
             recent, pairs = model.derived(request, request_rows, rows, tables["ad_tokens"].take(rows), tables)
