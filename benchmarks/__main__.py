@@ -14,6 +14,7 @@ NAMES = [
     "load",
     "scale",
     "upload",
+    "catalogue",
     "training",
     "commands",
     "joining",

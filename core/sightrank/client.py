@@ -12,6 +12,7 @@ import httpx
 import msgspec
 
 from sightrank import api
+from sightrank.canary import CanaryReport
 from sightrank.errors import Invalid, SightrankError, Unavailable
 from sightrank.limits import MAX_ADS_IN_A_PAGE
 
@@ -189,6 +190,10 @@ class Client:
     def training_report(self, model_id: str = "live") -> str:
         """A model's training report, as HTML."""
         return self._send("GET", f"{_path('model', model_id)}/report").text
+
+    def canary_report(self) -> CanaryReport:
+        """The canary against the live model, with a verdict. Without a canary it raises `Conflict`."""
+        return _decoded(self._send("GET", "/v1/models/canary"), CanaryReport)
 
     def health(self) -> api.Readiness:
         """Answers for as long as the process does; `ready` is what `/readyz` goes by."""

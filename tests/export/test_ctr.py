@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from sightrank.api import Candidate, ScoreRequest
 from sightrank.graphs import Graph
 from sightrank.registry.model_card import model_card
 from sightrank.spec import load_spec
@@ -9,7 +10,9 @@ from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.predict import predict
 from sightrank_pipelines.train import train
 from sightrank_pipelines.training_data import load_training_data
+from sightrank_service.service import Service
 from sightrank_training.ctr.checkpoint import load_learner
+from tests.support.explanations import assert_explains
 from tests.support.shop import read_rows, write_rows
 from tests.support.simulation import impressions, predictions, spec_for
 
@@ -48,8 +51,9 @@ def test_ads_that_lack_a_picture_or_text_train_and_are_served(shop, tmp_path, se
     log = write_rows(tmp_path / "log.csv", read_rows(shop.spec.with_name("clicks.csv"))[:2_000])
     files = [f"data.ads={write_rows(tmp_path / 'ads.csv', ads)}", f"data.log={log}"]
     workspace, spec = shop.workspace(), load_spec(shop.spec, [*files, *settings, *BRIEFLY])
-    served = served_as_torch_would(workspace, spec, train(workspace, spec, False, promote=False).model)
+    served = served_as_torch_would(workspace, spec, train(workspace, spec, False, promote=True).model)
     assert ((served > 0) & (served < 1)).all()
+    assert_explains(Service(workspace), ScoreRequest([Candidate(f"ad{n}", 1) for n in range(4)], "u1"))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +69,7 @@ def test_a_log_needs_no_user_column_and_no_request_features(workspace, tmp_path,
     features = features | {"style": {"side": "ad", "type": "category"}}
     spec = spec_for(tmp_path, impressions(2_000), {"user_id": None}, features=features, model={"kind": kind})
     assert served_as_torch_would(workspace, spec, train(workspace, spec, False, promote=True).model).std() > 0
+    assert_explains(Service(workspace), ScoreRequest([Candidate("1", 1), Candidate("unknown", 1)]))
 
 
 def test_nothing_is_published_when_onnx_differs_from_torch(workspace, tmp_path, monkeypatch):

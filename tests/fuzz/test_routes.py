@@ -24,6 +24,12 @@ def features(names):
     return st.dictionaries(st.sampled_from(names), scalars | json_values, max_size=3)
 
 
+ad_features = features(["topic", "price", "labels", "title", "slogan", "description"])
+statuses = st.sampled_from(["active", "paused"]) | scalars
+patches = st.fixed_dictionaries({}, optional={"features": ad_features | json_values, "status": statuses})
+ad_changes = st.builds(lambda patch, ad_id: patch | {"ad_id": ad_id}, patches, scalars) | json_values
+
+
 @pytest.fixture(scope="module")
 def fuzzed_shop(trained_shop, tmp_path_factory):
     return trained_shop.copy(tmp_path_factory.mktemp("fuzzed") / "shop")
@@ -61,7 +67,8 @@ def test_any_values_in_a_scoring_request(server, request_features, candidates, a
     candidates = [{"ad_id": ad_id or "ad1", "bid": 1, "features": each} for each in [{}, *candidates]]
     for user in ("u1", user_id):
         body = {"user_id": user, "features": request_features, "candidates": candidates}
-        assert_scores(send(server, "POST", "/v1/score", body))
+        assert_scores(scored := send(server, "POST", "/v1/score", body))
+        assert send(server, "POST", "/v1/explain", body).status_code == scored.status_code
         candidates = [candidate | {"ad_id": "ad1"} for candidate in candidates]
 
 
@@ -74,12 +81,35 @@ def test_any_profile_that_is_accepted_can_be_scored(server, user_id, profile):
 
 
 @thorough
-@given(ids, features(["topic", "price", "labels", "title", "slogan", "description"]))
+@given(ids, ad_features)
 def test_any_ad_that_is_accepted_can_be_scored(server, ad_id, ad_features):
     if (stored := checked(server.upload(ad_id, features=ad_features))).is_success:
         assert server.score([stored.json()["ad_id"]])["unknown_ads"] == []
     for route in ("", "/similar", "/thumbnail"):
         send(server, "GET", f"/v1/ads/{ad_id}{route}")
+
+
+@thorough
+@given(patches)
+def test_any_patch_that_is_accepted_can_be_explained(server, patch):
+    if (stored := send(server, "PATCH", "/v1/ads/ad2", patch)).is_success:
+        answer = send(server, "POST", "/v1/explain", {"candidates": [{"ad_id": "ad2", "bid": 1}]}).json()
+        assert len(answer["results"]) == (stored.json()["status"] == "active")
+
+
+@thorough
+@given(st.lists(ad_changes, max_size=4))
+def test_any_changes_get_a_result_each(server, changes):
+    if (answer := send(server, "POST", "/v1/ads", {"ads": changes})).is_success:
+        assert len(results := answer.json()["results"]) == len(changes)
+        assert server.score([each["ad_id"] for each in results if "error" not in each])["unknown_ads"] == []
+
+
+@thorough
+@given(st.dictionaries(st.sampled_from(["limit", "after", "status", "advertiser"]), st.text(max_size=4)), ids)
+def test_any_query_for_ads_or_a_report(server, query, model_id):
+    checked(server.http.get("/v1/ads", params=query))
+    assert checked(server.http.get(f"/v1/models/{model_id}/report")).status_code == 404
 
 
 @thorough
@@ -104,7 +134,8 @@ def test_any_values_in_an_event(server, kind, values):
 )
 def test_any_damaged_form(server, kind, start):
     body = start + PICTURE + b"\r\n--b--\r\n"
-    checked(server.http.put("/v1/ads/damaged", content=body, headers={"content-type": kind.strip()}))
+    for path in ("/v1/ads/damaged", "/v1/ads/damaged/image"):
+        checked(server.http.put(path, content=body, headers={"content-type": kind.strip()}))
 
 
 @thorough

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from sightrank.api import Candidate, ScoreRequest
 from sightrank.evaluation import auc
 from sightrank.features.pairs import VALUE_BITS, recent_rows
 from sightrank.registry.model_card import model_card
@@ -14,10 +15,12 @@ from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.predict import predict
 from sightrank_pipelines.train import train
 from sightrank_pipelines.training_data import load_training_data
+from sightrank_service.service import Service
 from sightrank_training.ctr import pair_counting, trainer
 from sightrank_training.ctr.batches import Batcher
 from sightrank_training.ctr.checkpoint import load_learner
 from sightrank_training.ctr.pair_counting import PairCounter, token_hash
+from tests.support.explanations import assert_explains
 from tests.support.shop import read_rows
 from tests.support.simulation import (
     impressions,
@@ -99,6 +102,15 @@ def test_training_files_and_requests_agree(trained, tmp_path, with_ad_columns):
         )
         results = scored_by(trained, ads, user_id=str(fresh["user"][row]), features=features)
         assert results[0].pctr == pytest.approx(in_torch[row], abs=2e-5)
+
+
+def test_an_explanation_credits_a_habit_to_the_user_and_the_ad(trained):
+    own, other = str(OWN[8, 0]), str(OWN[9, 0])
+    features = {"site": 1, "seen": [other, "3"]}
+    request = ScoreRequest([Candidate(own, 1), Candidate(other, 1), Candidate("unknown", 1)], "8", features)
+    effects = assert_explains(Service(trained), request)
+    assert effects[own]["user"] > effects[other]["user"] + 0.5
+    assert effects[own]["ad"] > effects[other]["ad"] + 0.5
 
 
 def test_a_warm_start_carries_the_pairs_on_without_a_deleted_users(trained, tmp_path):

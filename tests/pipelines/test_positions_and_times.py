@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from sightrank.api import Candidate
+from sightrank.api import Candidate, ScoreRequest
 from sightrank.arrays import sigmoid
 from sightrank.client import Client
 from sightrank.clock import DAY, HOUR
@@ -19,6 +19,8 @@ from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.list_models import list_models
 from sightrank_pipelines.predict import predict
 from sightrank_pipelines.train import train
+from sightrank_service.service import Service
+from tests.support.explanations import assert_explains
 from tests.support.processes import Server
 from tests.support.shop import read_rows
 from tests.support.simulation import clicked, impressions, scored_by, spec_for
@@ -73,6 +75,14 @@ def test_each_slot_is_priced_as_if_any_ad_were_put_there(trained):
     expected = [truth(ads, np.array(slot), moment).mean() for slot in (3, 1, 2, 3)]
     assert pctr_at.mean(0) == pytest.approx(expected, rel=0.08)
     assert all(at[0] < result.pctr < at[1] for at, result in zip(pctr_at, results, strict=True))
+
+
+def test_an_explanation_has_the_ads_age_and_the_slot(trained):
+    ad = int(np.flatnonzero(LAUNCHED < START + 9 * DAY)[0])
+    request = ScoreRequest([Candidate(ad, 1)], features={"time": LAUNCHED[ad] + HOUR}, positions=[1])
+    effects = assert_explains(Service(trained[0]), request)[str(ad)]
+    assert effects["position"] > 0.1
+    assert effects["launched"] != 0
 
 
 def test_files_are_scored_and_measured_at_their_logged_positions(trained):

@@ -2,21 +2,26 @@
 
 from contextlib import ExitStack
 
+import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from sightrank.api import ScoreRequest
 from sightrank.features.ads import adopt_creatives
 from sightrank.registry.model_card import model_card
+from sightrank.registry.promotion import promote
 from sightrank.settings import Settings
 from sightrank.spec import load_spec
 from sightrank.storage.encodings import content_hash
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.training_data import load_training_data
+from sightrank_service.service import Service
 from sightrank_training.ctr.checkpoint import load_learner
+from tests.support.explanations import assert_explains
 from tests.support.processes import RedisServer, eventually
 from tests.support.release import ReleasedWorkspace, check_out_release, rates, stored
-from tests.support.shop import read_rows, shop_world, write_rows, write_shop
+from tests.support.shop import read_rows, request_for, shop_world, write_rows, write_shop
 from tests.support.simulation import predictions
 from tests.support.traffic import accepted, put, repeatedly, same
 
@@ -59,7 +64,9 @@ def start(released):
 def test_every_pctr_ad_profile_and_key_is_as_it_was_and_a_rollback_works(released, start):
     server, bundles = start(), {path: path.read_bytes() for path in released.folder.glob("bundles/*/*.*")}
     assert rates(server, released.spec) == same(released.rates[released.live])
-    assert stored(server) == released.stored
+    for path, today in stored(server).items():
+        then = released.stored[path]  # a record has since gained fields
+        assert today == (today | then if isinstance(then, dict) else then)
     reached = {
         name: [
             server.client(key).get(f"/v1/{path}").status_code
@@ -130,6 +137,15 @@ def test_a_released_scorer_keeps_serving_and_says_why_it_cannot_load_todays_mode
     assert {answer["model"] for answer in answers} == {released.live}
     # Its uploads are still encoded for the model that the upgraded scorers serve.
     assert put(server, "meanwhile", shop_world().add_ad().picture())["codebook"] == trained["codebook"]
+
+
+def test_each_released_model_explains_its_scores(released):
+    workspace = Workspace(Settings(workspace=released.folder, role="score", **released.settings))
+    request = request_for(read_rows(released.spec.with_name("clicks.csv"))[-1]) | {"positions": [2]}
+    for model in released.rates:
+        promote(workspace, model)
+        assert_explains(Service(workspace), msgspec.convert(request, ScoreRequest))
+    workspace.database.engine.dispose()
 
 
 def test_each_released_checkpoint_loads_as_the_model_that_was_served(released, tmp_path):

@@ -48,6 +48,7 @@ def test_a_picture_seen_before_skips_the_encoder(server):
 def test_a_put_replaces_the_whole_ad(server):
     server.upload("changing", RED, {"topic": "food"})
     blank = {"ad_id": "changing", "visual_ids": None, "codebook": None, "image_sha256": None, "features": {}}
+    blank |= {"status": "active", "advertiser": None, "impressions": 0, "clicks": 0, "correction": 1}
     assert server.http.put("/v1/ads/changing").json() == blank == server.http.get("/v1/ads/changing").json()
 
 

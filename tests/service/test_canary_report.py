@@ -1,12 +1,14 @@
 """The canary's report: its statistics on simulated users, and its counts on real joined rows."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from sightrank.api import Candidate, Event, ScoreRequest
+from sightrank.client import Client
 from sightrank.clock import HOUR
 from sightrank.errors import Conflict
 from sightrank.registry.promotion import promote, rollback
@@ -163,3 +165,15 @@ def test_the_command_joins_what_is_waiting_and_gives_a_verdict(loop):
     assert "The split is as it should be" in said
     assert "The canary is worse: its CTR differs by -100.0%" in said.splitlines()[-1]
     assert json.loads(run(loop.shop.folder, "models", "report", "--json").stdout)["verdict"] == "worse"
+
+
+def test_a_server_gives_the_same_report_without_loading_its_libraries(loop, serve):
+    server = serve(loop.shop, "--role", "score", join=False)
+    with Client(server.url, loop.shop.key) as client:
+        with pytest.raises(Conflict, match="no canary"):
+            client.canary_report()
+        start_canary(loop, 0.3)
+        loop.send(visit(loop, [f"v{number}" for number in range(200)])[1])
+        loop.step()
+        assert client.canary_report() == canary_report(loop.workspace)
+    assert "pyarrow" not in Path(f"/proc/{server.process.pid}/maps").read_text()

@@ -2,8 +2,11 @@
 
 import asyncio
 import math
+from unittest.mock import patch
 
 import pytest
+
+from sightrank_service.scoring.attribution import Attribution
 
 
 def logit(pctr):
@@ -11,14 +14,23 @@ def logit(pctr):
 
 
 def assert_explains(service, request):
-    """The lines add up to what scoring gives, from the score of an ad of which nothing is known."""
-    explanation = asyncio.run(service.explainer.explain(request))
+    """The lines add up to the served score, which the inputs that they come from give too."""
+    whole, logits = [], Attribution._logits
+
+    def noting_the_whole(*arguments):
+        whole.append((found := logits(*arguments))[-1])
+        return found
+
+    with patch.object(Attribution, "_logits", noting_the_whole):
+        explanation = asyncio.run(service.explainer.explain(request))
     scored = asyncio.run(service.engine.score(request))
     assert [each.ad_id for each in explanation.results] == [each.ad_id for each in scored.results] != []
-    for explained, result in zip(explanation.results, scored.results, strict=True):
+    for explained, result, model_logit in zip(explanation.results, scored.results, whole, strict=True):
+        effects = [line.effect for line in explained.lines]
         served = result.pctr_at[0] if request.positions else result.pctr
-        assert sum(line.effect for line in explained.lines) == pytest.approx(logit(served), abs=1e-9)
+        assert sum(effects) == pytest.approx(logit(served), abs=1e-9)
+        assert sum(effects[:-2]) == pytest.approx(model_logit, abs=1e-4)
         assert explained.lines[-1].pctr == served
     bases = [each.lines[0].effect for each in explanation.results]
     assert bases == pytest.approx(bases[:1] * len(bases), abs=1e-5)
-    return explanation
+    return {each.ad_id: {line.name: line.effect for line in each.lines} for each in explanation.results}

@@ -23,6 +23,7 @@ from sightrank.settings import load_settings
 from sightrank.storage.workspace import Workspace
 from sightrank_service.ads.thumbnails import Thumbnails
 from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
+from sightrank_service.feedback.canary_process import CanaryReports
 from sightrank_service.http import ads, explain, feedback, models, probes
 from sightrank_service.http.bodies import BODIES_BYTES
 from sightrank_service.http.gateway import Gateway
@@ -68,6 +69,7 @@ def create_app() -> Gateway:
     )
     app.state.service = service
     app.state.thumbnails = Thumbnails(service.workspace.creatives)
+    app.state.canary_reports = CanaryReports()
     app.state.json_bytes = Shares(BODIES_BYTES, "large bodies")
     app.state.upload_bytes = Shares(BODIES_BYTES, "large uploads")
     app.state.uploads = Shares(MAX_CONCURRENT_UPLOADS, "uploads")

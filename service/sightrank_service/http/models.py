@@ -5,6 +5,7 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from sightrank import api
+from sightrank.canary import CanaryReport
 from sightrank.errors import Conflict, NotFound
 from sightrank.registry.model_card import REPORT, ModelCard
 from sightrank_service.feedback.stored_models import stored_models
@@ -35,12 +36,22 @@ async def get_stored_models(request: Request) -> Response:
     return reply(api.StoredModels(await service.in_stores(partial(stored_models, service.workspace))))
 
 
+@router.get("/canary", openapi_extra=described(CanaryReport, (409,)))
+async def get_canary_report(request: Request) -> Response:
+    """The canary against the live model, with intervals and a verdict. Needs scope `score`."""
+    service = service_of(request)
+    if not (await service.in_stores(service.workspace.deployments.current)).canary:
+        raise Conflict("no canary is running")
+    return reply(await request.app.state.canary_reports.report())
+
+
 @router.get("/{model_id}/report", response_class=Response, openapi_extra=described(REPORT_PAGE, (404, 409)))
 async def get_training_report(request: Request, model_id: ModelId) -> Response:
     """A model's training report, as one HTML file that needs nothing else. Needs scope `score`."""
     service = service_of(request)
     config = service.feed.config
-    if not (card := config.cards.get(config.deployment.live or "" if model_id == "live" else model_id)):
+    wanted = config.deployment.live if model_id == "live" else model_id
+    if not (card := config.cards.get(wanted or "")):
         raise NotFound("there is no such model; see GET /v1/models/stored", "model_id")
 
     def read() -> bytes:

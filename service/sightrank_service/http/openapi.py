@@ -1,5 +1,6 @@
 """The OpenAPI schema, made from the same types that decode requests."""
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import msgspec
 from fastapi import FastAPI, Path
 
 from sightrank import api
+from sightrank.canary import Arm, CanaryReport, Estimate, Split
 from sightrank.limits import MAX_AD_CHANGES, MAX_CANDIDATES, MAX_EVENTS
 
 # The examples of requests name no feature, so that they work with any model. They share an ad and a user.
@@ -34,6 +36,7 @@ PICTURE_FORM = _form(_IMAGE, {"image": "(a picture's bytes)"}, required=True)
 
 _REFERENCE = "#/components/schemas/{name}"
 _MODEL, _CODEBOOK = "model-20270102-093000-5f2a", "codebook-20270102-092700-c41e"
+_CANARY = "model-20270102-101200-b7d3"
 _REQUEST = "20270102101500a3f09c2b77d1-0"
 _INFO = {
     "id": _MODEL,
@@ -71,6 +74,20 @@ _STORED = {name: value for name, value in _INFO.items() if name != "features"} |
     "parent": None,
     "online": {"impressions": 52000, "ctr": 0.031, "charge": 498.2, "calibration": 1.02},
 }
+_CANARY_REPORT = CanaryReport(
+    verdict="better",
+    summary="The canary is better: its CTR differs by +10.0% (+3.0% to +17.0%).",
+    notes=["No event has had a charge, so the verdict goes by CTR."],
+    measure="ctr",
+    since=1798885800.0,
+    live=Arm(_MODEL, 0.5, 40_000, 100_000, 100_000, 3_000, 0.0, Estimate(0.03, 0.0285, 0.0315), None),
+    canary=Arm(_CANARY, 0.5, 40_000, 100_000, 100_000, 3_300, 0.0, Estimate(0.033, 0.0315, 0.0345), None),
+    split=Split(0.5, 0.5, 0.5, is_even=True),
+    ctr_change=Estimate(0.1, 0.03, 0.17),
+    revenue_per_request_change=None,
+    total_revenue_change=None,
+    more_requests=None,
+)
 _EXAMPLES: dict[type, Any] = {
     api.ScoreRequest: {
         "user_id": _USER,
@@ -101,8 +118,9 @@ _EXAMPLES: dict[type, Any] = {
     api.Accepted: {"accepted": 2},
     api.ProfileUpdate: {"features": {}},
     api.Profile: {"user_id": _USER, "features": {"clicked_genres": ["Drama", "War"]}},
-    api.Models: {"live": _INFO | {"share": 0.95}, "canary": _INFO | {"share": 0.05}},
+    api.Models: {"live": _INFO | {"share": 0.95}, "canary": _INFO | {"id": _CANARY, "share": 0.05}},
     api.StoredModels: {"models": [_STORED]},
+    CanaryReport: msgspec.to_builtins(_CANARY_REPORT),
     api.Readiness: {"ready": True, "model": _MODEL, "device": "cpu"},
     api.Problem: {"error": "candidates[0].bid: Expected `float` >= 0.0", "field": "candidates[0].bid"},
 }
@@ -134,13 +152,18 @@ def _responses(kind: Content, *statuses: int) -> dict[str, Any]:
     return {str(status): {"description": _MEANINGS[status], "content": _content(kind)} for status in statuses}
 
 
+def _answers(responses: dict[str, Any]) -> dict[str, Any]:
+    """Holds an operation's responses for `complete_schema`, as text, since FastAPI would drop their nulls."""
+    return {"x-responses": json.dumps(responses)}
+
+
 def open_route(kind: Content, *statuses: int) -> dict[str, Any]:
-    return {"x-responses": _responses(kind, *statuses)}
+    return _answers(_responses(kind, *statuses))
 
 
 def described(response: Content, errors: Sequence[int] = (), body: type | None = None) -> dict[str, Any]:
     problems = _responses(api.Problem, *sorted({401, 403, 422, 503, *errors}))
-    operation = {"security": [{"key": []}], "x-responses": _responses(response, 200) | problems}
+    operation = {"security": [{"key": []}]} | _answers(_responses(response, 200) | problems)
     return operation | ({"requestBody": {"required": True, "content": _content(body)}} if body else {})
 
 
@@ -156,7 +179,7 @@ def complete_schema(app: FastAPI) -> None:
     schema["paths"] = {"/v1/score": {"post": score}} | schema["paths"]
     for operations in schema["paths"].values():
         for operation in operations.values():
-            operation["responses"] = operation.pop("x-responses")
+            operation["responses"] = json.loads(operation.pop("x-responses"))
     _, types = msgspec.json.schema_components(_EXAMPLES, ref_template=_REFERENCE)
     types["ScoreRequest"]["properties"]["candidates"]["maxItems"] = MAX_CANDIDATES
     types["EventBatch"]["properties"]["events"]["maxItems"] = MAX_EVENTS
