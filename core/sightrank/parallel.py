@@ -24,6 +24,18 @@ def batched(items: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
         yield batch
 
 
+def in_runs(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
+    """Splits work into lists, each of which ends with the item that brings it up to `size`."""
+    run, total = [], 0
+    for item in items:
+        run.append(item)
+        if (total := total + size_of(item)) >= size:
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
 def prefetch(function: Callable[[T], R], items: Iterable[T], depth: int, threads: int = 0) -> Iterator[R]:
     """`map`, on threads that stay at most `depth` items ahead of the reader. By default one a core."""
     waiting: deque[Future[R]] = deque()

@@ -99,6 +99,7 @@ def main() -> None:
         _Chore("replay for a new model", Replayer(workspace, second_opinions(workspace)).update, 0.5),
         _Chore("apply the limits", partial(_tidy, workspace, joiner), 10),
     )
+    sys.setswitchinterval(0.0005)  # a thread that a store has answered must not wait long for the GIL
     gc.freeze()
     gc.set_threshold(_GC_OBJECTS)
     for chores in (prompt, slow):

@@ -57,7 +57,7 @@ def test_a_batch_that_a_stalled_joiner_commits_late_changes_nothing(loop):
     loop.send([event for events in loop.show(RATES, 10) for event in events])
     stalled = loop.workspace.inbox.claim(1_000)
     assert loop.build(0).counts["rows"] == 30  # it does not wait for the claim to lapse
-    loop.joiner._join(stalled, 0)
+    loop.joiner._join(loop.joiner._read(stalled), 0)
     assert (loop.build(0).counts["rows"], live(loop), loop.totals().joined) == (30, (30, 7), 30)
 
 

@@ -155,6 +155,7 @@ class S3:
             "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 64,
+            "volume.max": 200,
             "volume.minFreeSpace": "1MiB",
             "filer.localSocket": "filer.sock",
             "s3": "true",

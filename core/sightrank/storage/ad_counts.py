@@ -7,26 +7,14 @@ import sqlalchemy as sa
 
 from sightrank.arrays import Array
 from sightrank.storage import schema
-from sightrank.storage.database import Database, as_json, rows_in
+from sightrank.storage.database import Database, rows_in
 
 _table = schema.ad_counts
-# Both databases take all the rows as one JSON array, since a statement for each row would slow the joiner.
-_ROWS = {
-    "sqlite": "SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]') "
-    "FROM json_each(:rows) WHERE true",
-    "postgresql": "SELECT value ->> 0, CAST(value ->> 1 AS bigint), CAST(value ->> 2 AS bigint) "
-    "FROM jsonb_array_elements(CAST(:rows AS jsonb))",
-}
-_ADD = (
-    "INSERT INTO ad_counts (ad_id, impressions, clicks) {rows} ON CONFLICT (ad_id) DO UPDATE SET "
-    "impressions = ad_counts.impressions + excluded.impressions, clicks = ad_counts.clicks + excluded.clicks"
-)
 
 
 class AdCounts:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._add = sa.text(_ADD.format(rows=_ROWS[database.engine.name]))
 
     def add(
         self, connection: sa.Connection, ad_ids: Sequence[str], impressions: Array, clicks: Array
@@ -35,9 +23,12 @@ class AdCounts:
         numbers = {ad_id: number for number, ad_id in enumerate(sorted(set(ad_ids)))}
         groups = np.fromiter(map(numbers.__getitem__, ad_ids), np.int64, len(ad_ids))
         sums = (np.bincount(groups, each).round().astype(np.int64).tolist() for each in (impressions, clicks))
-        # PostgreSQL's text cannot hold a NUL, so no ad in the catalogue has one.
-        rows = [row for row in zip(numbers, *sums, strict=True) if "\0" not in row[0]]
-        connection.execute(self._add, {"rows": as_json(rows)})
+        rows = [
+            {"ad_id": ad_id, "impressions": shown, "clicks": clicked}
+            for ad_id, shown, clicked in zip(numbers, *sums, strict=True)
+            if "\0" not in ad_id  # PostgreSQL's text cannot hold a NUL, so no ad in the catalogue has one
+        ]
+        self._database.add(connection, _table, rows)
 
     def find(self, ad_ids: Iterable[str]) -> dict[str, tuple[int, int]]:
         """The impressions and clicks of those ads that have any."""

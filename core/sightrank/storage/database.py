@@ -57,7 +57,7 @@ class Database:
     def __init__(self, url: str, on_change: Callable[[], None]) -> None:
         self.engine = create_engine(url)
         self._on_change = on_change
-        self._replacement = cache(self._compile_replacement)
+        self._upsert = cache(self._compile_upsert)
         self._migrate()
 
     @contextmanager
@@ -115,28 +115,36 @@ class Database:
         return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
 
     def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
-        """Inserts rows of distinct keys, overwriting the given columns of any that exist.
+        """Inserts rows of distinct keys, overwriting the given columns of any that exist."""
+        self._write(connection, table, rows, "{column} = excluded.{column}")
 
-        The driver gets them as they are, since SQLAlchemy's work on each would outlast the database's.
-        """
+    def add(self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+        """Inserts rows of distinct keys, adding to the given columns of any that exist."""
+        self._write(connection, table, rows, "{column} = {table}.{column} + excluded.{column}")
+
+    def _write(
+        self, connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]], change: str
+    ) -> None:
+        """The driver gets the rows as they are, since SQLAlchemy would take longer than the database."""
         if not rows:
             return
-        statement = self._replacement(table, columns := tuple(rows[0]))
+        statement = self._upsert(table, columns := tuple(rows[0]), change)
         if self.engine.name == "sqlite":
             connection.exec_driver_sql(statement, list(rows))
         else:
             connection.exec_driver_sql(statement, {name: [row[name] for row in rows] for name in columns})
 
-    def _compile_replacement(self, table: sa.Table, columns: tuple[str, ...]) -> str:
+    def _compile_upsert(self, table: sa.Table, columns: tuple[str, ...], change: str) -> str:
         """SQLite takes a row at a time, and PostgreSQL an array for each column, in binary."""
         dialect, keys = self.engine.dialect, [column.name for column in table.primary_key]
         quote = dialect.identifier_preparer.quote
         if self.engine.name == "sqlite":
             rows = f"VALUES ({', '.join(f':{name}' for name in columns)})"
         else:
-            arrays = (f"%({name})b::{table.c[name].type.compile(dialect)}[]" for name in columns)
+            arrays = (f"%({name})b::{sa.ARRAY(table.c[name].type).compile(dialect)}" for name in columns)
             rows = f"SELECT * FROM unnest({', '.join(arrays)})"
-        changes = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in columns if name not in keys)
+        values = (quote(name) for name in columns if name not in keys)
+        changes = ", ".join(change.format(table=table.name, column=name) for name in values)
         insert = f"INSERT INTO {table.name} ({', '.join(map(quote, columns))}) {rows}"
         return f"{insert} ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
 

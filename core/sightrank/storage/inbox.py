@@ -3,11 +3,11 @@
 import secrets
 import time
 from collections.abc import Callable, Collection, Sequence
-from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from sightrank.parallel import in_runs
 from sightrank.storage import schema
 from sightrank.storage.database import Database
 
@@ -64,11 +64,8 @@ class Inbox:
 
     def _groups(self, condition: sa.ColumnElement[bool], events: int, limit: int | None) -> list[list[str]]:
         query = sa.select(_table.c.id, _table.c.size).where(condition).order_by(_table.c.received)
-        rows, groups = self._database.rows(query.limit(limit)), dict[int, list[str]]()
-        sizes = (max(row.size, events // _MAX_BATCHES) for row in rows)
-        for row, before in zip(rows, accumulate(sizes, initial=0), strict=False):
-            groups.setdefault(before // events, []).append(row.id)
-        return list(groups.values())
+        rows, least = self._database.rows(query.limit(limit)), events // _MAX_BATCHES
+        return [[row.id for row in run] for run in in_runs(rows, lambda row: max(row.size, least), events)]
 
     def read(self, ids: Sequence[str]) -> dict[str, bytes]:
         return dict(self._database.rows(sa.select(_table.c.id, _table.c.events).where(_table.c.id.in_(ids))))

@@ -44,7 +44,17 @@ class Joins:
         rows = [{"request_id": key, "touched": now, "state": state} for key, state in states.items()]
         self._database.replace(connection, _open, rows)
 
-    def closed_places(self, connection: sa.Connection, segments: Iterable[str]) -> dict[str, int]:
+    def closed_among(self, connection: sa.Connection, request_ids: Iterable[str]) -> set[str]:
+        """Which of these requests, which are not open, have been closed."""
+        parts, before = [each.partition("-") for each in request_ids], self.totals(connection).closed_before
+        bits = self._closed_places(connection, {segment for segment, _, _ in parts})
+        return {
+            f"{segment}-{place}"
+            for segment, _, place in parts
+            if segment < before or (segment in bits and bits[segment] >> int(place) & 1)
+        }
+
+    def _closed_places(self, connection: sa.Connection, segments: Iterable[str]) -> dict[str, int]:
         """For each segment, a number whose bits say which of its requests have been closed."""
         rows = rows_in(connection, _closed.select(), _closed.c.segment, segments)
         return {segment: int.from_bytes(places) for segment, places in rows}
@@ -60,7 +70,7 @@ class Joins:
             closed = [
                 each.partition("-") for each in connection.scalars(delete.returning(_open.c.request_id))
             ]
-            bits = self.closed_places(connection, (segment for segment, _, _ in closed))
+            bits = self._closed_places(connection, (segment for segment, _, _ in closed))
             for segment, _, place in closed:
                 bits[segment] = bits.get(segment, 0) | 1 << int(place)
             rows = [

@@ -27,11 +27,8 @@ class Outcomes:
 
     def add(self, connection: sa.Connection, outcomes: Sequence[tuple[int, Outcome]]) -> None:
         """Adds to the figures of hours, which are given in epoch seconds."""
-        if outcomes:
-            insert = self._database.upsert(_table)
-            sums = {name: _table.c[name] + insert.excluded[name] for name in Outcome._fields[2:]}
-            add = insert.on_conflict_do_update(index_elements=_table.primary_key, set_=sums)
-            connection.execute(add, [outcome._asdict() | {"hour": hour} for hour, outcome in outcomes])
+        rows = [outcome._asdict() | {"hour": hour} for hour, outcome in outcomes]
+        self._database.add(connection, _table, rows)
 
     def totals(self, latest_hours: int | None = None) -> list[Outcome]:
         """Over all time, or over the latest hours that have any."""

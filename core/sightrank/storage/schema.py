@@ -17,6 +17,8 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
+# Text that sorts by its bytes. By a language's rules, PostgreSQL takes twice as long to find a key.
+_KEY = Text().with_variant(Text(collation="C"), "postgresql")
 _TO_SALT = text("erased IS NOT NULL")
 
 # One row. Writers lock it to take their change number, so numbers follow commit order.
@@ -62,7 +64,7 @@ Index("paused_ads", ads.c.ad_id, sqlite_where=_IS_PAUSED, postgresql_where=_IS_P
 ad_counts = Table(
     "ad_counts",
     metadata,
-    Column("ad_id", Text, primary_key=True),
+    Column("ad_id", _KEY, primary_key=True),
     Column("impressions", BigInteger, nullable=False),
     Column("clicks", BigInteger, nullable=False),
     sqlite_with_rowid=False,
@@ -199,7 +201,7 @@ joins = Table(
 open_requests = Table(
     "open_requests",
     metadata,
-    Column("request_id", Text, primary_key=True),
+    Column("request_id", _KEY, primary_key=True),
     Column("touched", Double, nullable=False),
     Column("state", LargeBinary, nullable=False),
     sqlite_with_rowid=False,

@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from sightrank.arrays import Array
 from sightrank.errors import Conflict, NotFound
 from sightrank.features.types import distinct
-from sightrank.parallel import overlapped
+from sightrank.parallel import in_runs, overlapped
 from sightrank.storage.impressions import FOLDER, ImpressionFile, StagedRows
 from sightrank.storage.users import Erasures
 from sightrank.storage.workspace import Workspace
@@ -111,9 +111,7 @@ def write_files(workspace: Workspace, however_few: bool = False) -> None:
 def _runs(staged: list[StagedRows], however_few: bool) -> Iterator[list[StagedRows]]:
     for _, of_hour in groupby(sorted(staged, key=lambda each: each.hour), lambda each: each.hour):
         batches = list(of_hour)
-        before = accumulate((each.size for each in batches), initial=0)
-        for _, pairs in groupby(zip(before, batches, strict=False), lambda pair: pair[0] // _FILE_BYTES):
-            run = [each for _, each in pairs]
+        for run in in_runs(batches, lambda each: each.size, _FILE_BYTES):
             if however_few or run[-1] is not batches[-1] or run[0].staged < time.time() - _FILE_SECONDS:
                 yield run
 

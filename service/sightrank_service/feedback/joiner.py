@@ -8,12 +8,14 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from sightrank.clock import DAY, HOUR
+from sightrank.parallel import prefetch
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import model_cards
 from sightrank.storage.encodings import content_hash
@@ -33,7 +35,7 @@ from sightrank_service.feedback.trained_models import TrainedModels
 Requests = dict[str, dict[str, Event]]
 """Events by request and ad."""
 
-_BATCH_EVENTS = 5_000
+_BATCH_EVENTS, _BATCHES_IN_A_ROW = 5_000, 4
 _RECORD_WAIT_SECONDS, _RETRY_SECONDS = 10, 0.15
 """A scorer writes its records twice a second, so one that has not come in ten counts as lost."""
 _LATE_RECORD_SECONDS = HOUR
@@ -41,13 +43,14 @@ _LEAST_WAITS, _DRAIN_RETRIES = 8, 12
 _CLOSED_BITS_SECONDS = 2 * DAY
 
 
-class _Known(NamedTuple):
-    """What earlier batches, up to `batch`, have left of some requests."""
+class _Claimed(NamedTuple):
+    """Some batches of the inbox, with all that could be read for them before taking the lock."""
 
-    batch: int
-    open: dict[str, OpenRequest]
-    closed: set[str]
-    corrected_models: Collection[str]
+    ids: Collection[str]
+    requests: Requests
+    strays: list[Event]
+    found: Found
+    opinions: Mapping[Key, dict[str, float]]
 
 
 @dataclass
@@ -90,9 +93,13 @@ class Joiner:
 
     def join_next(self) -> bool:
         """Joins the oldest events that no other joiner is busy with. Returns whether there were any."""
-        if batches := self._inbox.claim(_BATCH_EVENTS):
-            self._join(batches, _RECORD_WAIT_SECONDS)
-        return bool(batches) or self._inbox.adopt_released(released_batch)
+        if not (batches := self._inbox.claim(_BATCH_EVENTS)):
+            return self._inbox.adopt_released(released_batch)
+        more = islice(iter(lambda: self._inbox.claim(_BATCH_EVENTS), {}), _BATCHES_IN_A_ROW - 1)
+        # One batch is read while the last is committed, so that each fills the other's waits for the stores.
+        for claimed in prefetch(self._read, chain([batches], more), depth=1, threads=1):
+            self._join(claimed, _RECORD_WAIT_SECONDS)
+        return True
 
     def drain(self) -> None:
         """Joins every event that has arrived so far, whoever has claimed it."""
@@ -101,7 +108,7 @@ class Joiner:
         started, states = time.time(), list[State](["new", "waiting", "lost"])
         for retries_left in range(_DRAIN_RETRIES, -1, -1):
             for ids in self._inbox.backlog(started, states, _BATCH_EVENTS):
-                self._join(self._inbox.read(ids), _RECORD_WAIT_SECONDS if retries_left else -DAY)
+                self._join(self._read(self._inbox.read(ids)), _RECORD_WAIT_SECONDS if retries_left else -DAY)
             states = ["waiting"]
             if not self._inbox.backlog(started, states, _BATCH_EVENTS):
                 return
@@ -118,52 +125,47 @@ class Joiner:
         self._joins.close_all_before(stamp(now - max(_CLOSED_BITS_SECONDS, self._window)))
         self._workspace.evidence.forget_user_clicks(before=now - DAY)
 
-    def _join(self, batches: Mapping[str, bytes], record_wait_seconds: float) -> None:
-        """Does the slow reading first, and then checks under the lock whether anything has changed."""
+    def _read(self, batches: Mapping[str, bytes]) -> _Claimed:
+        """Does the slow reading, without the lock. A click whose impression is joined needs no record."""
         requests, strays = _by_request(batches)
+        events = chain.from_iterable(map(dict.values, requests.values()))
+        clicks = [event for event in events if event.reported.clicked is not None]
         with self._workspace.database.connect() as connection:
-            known = self._known(connection, requests)
-        found = self._served.find(_not_yet_served(requests, known))
-        others = self._opinions.of(found.served, known.corrected_models)
-        self._extend_histories(requests, known, found)
+            clicked = self._open_requests(connection, {click.request_id for click in clicks})
+            models = self._workspace.evidence.models(connection)
+        found = self._served.find(_not_yet_served(requests, clicked))
+        self._extend_histories([click for click in clicks if click.lacks_user], clicked, found)
+        return _Claimed(batches.keys(), requests, strays, found, self._opinions.of(found.served, models))
+
+    def _join(self, claimed: _Claimed, record_wait_seconds: float) -> None:
         with self._joins.locked() as (connection, number):
-            if not self._inbox.remove(connection, batches.keys()):
+            if not self._inbox.remove(connection, claimed.ids):
                 return  # another joiner was quicker
-            if number != known.batch + 1:
-                known = self._known(connection, requests)
-            now, result = time.time(), _Result(number, unrecorded=len(strays))
-            for event in strays:
+            known = self._open_requests(connection, claimed.requests)
+            closed = self._joins.closed_among(connection, claimed.requests.keys() - known.keys())
+            now, result = time.time(), _Result(number, unrecorded=len(claimed.strays))
+            for event in claimed.strays:
                 row = row_of((event.request_id, event.ad_id), number, event.reported, None)
                 result.rows[hour_at(event.reported.received or now)].append(row)
-            for request_id, events in requests.items():
-                is_awaited = request_id in found.unwritten and not (
-                    request_id in known.open or request_id in known.closed
-                )
-                if is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
+            for request_id, events in claimed.requests.items():
+                is_awaited = request_id in claimed.found.unwritten and request_id not in known
+                if request_id in closed:
+                    _add_late(events.values(), claimed.found, result)
+                elif is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
                     result.waiting += (replace(event, waits=event.waits + 1) for event in events.values())
-                elif request_id in known.closed:
-                    _add_late(events.values(), found, result)
                 else:
-                    _merge(request_id, events.values(), known, found, others, result)
-            self._commit(connection, result, known.corrected_models, now)
+                    _merge(request_id, known.get(request_id) or OpenRequest({}), claimed, result)
+            self._commit(connection, result, now)
             self._inbox.put(connection, result.retries(now))
 
-    def _known(self, connection: sa.Connection, request_ids: Collection[str]) -> _Known:
-        totals, states = self._joins.totals(connection), self._joins.open_requests(connection, request_ids)
-        unknown = {each: each.partition("-") for each in request_ids if each not in states}
-        bits = self._joins.closed_places(connection, (segment for segment, _, _ in unknown.values()))
-        closed = {
-            request_id
-            for request_id, (segment, _, place) in unknown.items()
-            if segment < totals.closed_before or (segment in bits and bits[segment] >> int(place) & 1)
-        }
-        requests = {request_id: decode_request(state) for request_id, state in states.items()}
-        return _Known(totals.batch, requests, closed, self._workspace.evidence.models(connection))
+    def _open_requests(self, connection: sa.Connection, ids: Collection[str]) -> dict[str, OpenRequest]:
+        states = self._joins.open_requests(connection, ids)
+        return {request_id: decode_request(state) for request_id, state in states.items()}
 
-    def _extend_histories(self, requests: Requests, known: _Known, found: Found) -> None:
+    def _extend_histories(self, events: list[Event], known: Mapping[str, OpenRequest], found: Found) -> None:
         clicks = []
-        for event in (event for events in requests.values() for event in events.values() if event.lacks_user):
-            request = known.open.get(event.request_id)
+        for event in events:
+            request = known.get(event.request_id)
             served = found.served.get((event.request_id, event.ad_id))
             user_id = served and served.user_id
             if user_hash := content_hash(user_id) if user_id else request and request.user_hash:
@@ -172,9 +174,7 @@ class Joiner:
             declared = Declarations(model_cards(self._workspace), self._workspace.deployments.current().live)
             extend_histories(self._workspace.users, clicks, declared.histories)
 
-    def _commit(
-        self, connection: sa.Connection, result: _Result, models: Collection[str], now: float
-    ) -> None:
+    def _commit(self, connection: sa.Connection, result: _Result, now: float) -> None:
         workspace, changes = self._workspace, result.changes
         staged = {hour: packed(rows) for hour, rows in result.rows.items()}
         workspace.impressions.stage(connection, result.number, staged)
@@ -185,7 +185,7 @@ class Joiner:
             workspace.outcomes.add(connection, outcomes_of(changes, gains))
             ad_ids = [change.ad_id for change in changes]
             workspace.ad_counts.add(connection, ad_ids, gains.impressions, gains.clicks)
-            self._tally.commit(connection, result.number, changes, gains, models)
+            self._tally.commit(connection, result.number, changes, gains)
 
 
 def _by_request(batches: Mapping[str, bytes]) -> tuple[Requests, list[Event]]:
@@ -202,10 +202,10 @@ def _by_request(batches: Mapping[str, bytes]) -> tuple[Requests, list[Event]]:
     return requests, [event for request_id in made_up for event in requests.pop(request_id).values()]
 
 
-def _not_yet_served(requests: Requests, known: _Known) -> dict[str, Collection[str]]:
+def _not_yet_served(requests: Requests, known: Mapping[str, OpenRequest]) -> dict[str, Collection[str]]:
     wanted: dict[str, Collection[str]] = {}
     for request_id, events in requests.items():
-        if (request := known.open.get(request_id)) is None:
+        if (request := known.get(request_id)) is None:
             wanted[request_id] = events
         elif ads := [
             ad_id for ad_id in events if not (ad_id in request.slots and request.slots[ad_id].rated)
@@ -224,17 +224,10 @@ def _is_young(request_id: str, events: Collection[Event], since: float) -> bool:
     return request_id > stamp(since) and not any(0 < event.reported.received < since for event in events)
 
 
-def _merge(
-    request_id: str,
-    events: Collection[Event],
-    known: _Known,
-    found: Found,
-    others: Mapping[Key, dict[str, float]],
-    result: _Result,
-) -> None:
+def _merge(request_id: str, request: OpenRequest, claimed: _Claimed, result: _Result) -> None:
     """Adds the events of an open or new request to the result. A repeat adds nothing."""
-    request, has_changed = known.open.get(request_id) or OpenRequest({}), False
-    for event in events:
+    found, has_changed = claimed.found, False
+    for event in claimed.requests[request_id].values():
         key, slot = (request_id, event.ad_id), request.slots.get(event.ad_id)
         counted = slot.reported if slot and slot.rated else None
         merged = slot.reported.merged(event.reported) if slot else event.reported
@@ -248,7 +241,7 @@ def _merge(
         result.unrecorded += not (slot or served)
         has_changed, slot = True, request.slots.setdefault(event.ad_id, Slot(merged))
         slot.reported = merged
-        if rated := request.rate(slot, served, others.get(key)) if served else slot.rated:
+        if rated := request.rate(slot, served, claimed.opinions.get(key)) if served else slot.rated:
             result.changes.append(Change(request, event.ad_id, rated, counted, merged))
     if has_changed:
         result.requests[request_id] = encode_request(request)

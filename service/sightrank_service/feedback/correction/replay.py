@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
 from sightrank.clock import DAY
-from sightrank.storage.evidence import CohortEntry, CorrectedModel, UserClicks
+from sightrank.parallel import in_runs
+from sightrank.storage.evidence import CorrectedModel, UserClicks
 from sightrank.storage.workspace import Workspace
 from sightrank.tables import sql
 from sightrank_service.feedback.correction.cohorts import HALF_LIFE_SECONDS, Cohort
@@ -60,12 +60,10 @@ class Replayer:
             f for f in workspace.impressions.files() if f.written > since - CLOCK_SLACK_SECONDS and f.size
         ]
         files.sort(key=lambda file: -file.written)
-        before = accumulate((file.impressions for file in files), initial=0)
-        newest = files[: len([*takewhile(lambda count: count < _MAX_IMPRESSIONS, before)])]
+        newest = next(in_runs(files, lambda file: file.impressions, _MAX_IMPRESSIONS), [])
         with fetched(workspace, newest) as paths:
             cohorts = [*self._cohorts(model, trained, list(paths.values()), since)] if paths else []
         start = min((cohort.first for cohort in cohorts), default=time.time())
-        entries = {CohortEntry.new(model.model, model.after_batch + 1, each.last): each for each in cohorts}
         with workspace.joins.locked() as (connection, _):
             models = self._evidence.models(connection)
             # Another joiner may have been quicker, or the deployment may have changed again.
@@ -78,9 +76,7 @@ class Replayer:
                     entry.id for entry in its if entry.batch <= model.after_batch and entry.last >= start
                 ]
                 self._evidence.remove(connection, outdated)
-                self._evidence.put(
-                    connection, list(entries), {e.id: each.encoded() for e, each in entries.items()}
-                )
+                Tally(workspace, trained).add(connection, model.model, model.after_batch + 1, cohorts)
 
     def _cohorts(
         self, model: CorrectedModel, trained: TrainedModels, paths: list[Path], since: float

@@ -1,7 +1,7 @@
 """Sums what impressions add to the evidence into cohorts."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import sqlalchemy as sa
@@ -23,22 +23,19 @@ class Tally:
         self._workspace, self._models = workspace, models
         self._window = workspace.settings.click_window_seconds
 
-    def commit(
-        self,
-        connection: sa.Connection,
-        batch: int,
-        changes: Sequence[Change],
-        gains: Gains,
-        models: Collection[str],
-    ) -> None:
+    def commit(self, connection: sa.Connection, batch: int, changes: Sequence[Change], gains: Gains) -> None:
         """Adds a batch's cohorts. They count for nothing until they are weighed."""
         evidence, pairs = self._workspace.evidence, pairs_of(changes, self._workspace.users.salt)
         users = evidence.user_clicks(connection, pairs)
         gains, changed = capped(changes, gains, pairs, users)
         evidence.put_user_clicks(connection, changed)
-        cohorts = [(model, cohort) for model in models for cohort in self.cohorts(model, changes, gains)]
-        entries = {CohortEntry.new(model, batch, cohort.last): cohort for model, cohort in cohorts}
-        evidence.put(connection, list(entries), {entry.id: each.encoded() for entry, each in entries.items()})
+        for model in evidence.models(connection):
+            self.add(connection, model, batch, self.cohorts(model, changes, gains))
+
+    def add(self, connection: sa.Connection, model_id: str, batch: int, cohorts: Iterable[Cohort]) -> None:
+        entries = {CohortEntry.new(model_id, batch, cohort.last): cohort for cohort in cohorts}
+        contents = {entry.id: cohort.encoded() for entry, cohort in entries.items()}
+        self._workspace.evidence.put(connection, list(entries), contents)
 
     def cohorts(self, model_id: str, changes: Sequence[Change], gains: Gains) -> Iterator[Cohort]:
         """One model's evidence from the impressions that it has not trained on, by time of arrival."""

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,9 +12,9 @@ down_revision = "1"
 
 # For each table: its key columns, and the others, which are all required.
 _TEXT, _BIG, _INT, _REAL, _FLAG = sa.Text, sa.BigInteger, sa.Integer, sa.Double, sa.Boolean
-_BYTES = sa.LargeBinary
-_TABLES: dict[str, tuple[dict[str, type], dict[str, type]]] = {
-    "ad_counts": ({"ad_id": _TEXT}, {"impressions": _BIG, "clicks": _BIG}),
+_BYTES, _KEY = sa.LargeBinary, sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_TABLES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "ad_counts": ({"ad_id": _KEY}, {"impressions": _BIG, "clicks": _BIG}),
     "erased_users": ({"sha256": _TEXT}, {"erased": _REAL, "returned": _FLAG, "change": _BIG}),
     "inbox": (
         {"id": _TEXT},
@@ -23,7 +24,7 @@ _TABLES: dict[str, tuple[dict[str, type], dict[str, type]]] = {
         {},
         {"batch": _BIG, "closed_before": _TEXT, "joined": _BIG, "unrecorded": _BIG, "dropped": _BIG},
     ),
-    "open_requests": ({"request_id": _TEXT}, {"touched": _REAL, "state": _BYTES}),
+    "open_requests": ({"request_id": _KEY}, {"touched": _REAL, "state": _BYTES}),
     "closed_requests": ({"segment": _TEXT}, {"places": _BYTES}),
     "staged_impressions": (
         {"batch": _BIG, "hour": _TEXT},
@@ -43,6 +44,7 @@ _TABLES: dict[str, tuple[dict[str, type], dict[str, type]]] = {
     ),
     "cohort_contents": ({"id": _TEXT}, {"content": _BYTES}),
 }
+_UNCOMPRESSED = {"inbox": "events", "staged_impressions": "content", "cohort_contents": "content"}
 _HOUR, _DAY = 3_600, 86_400
 
 
@@ -56,6 +58,10 @@ def upgrade() -> None:
         )
     for table, column in (("erased_users", "change"), ("inbox", "received"), ("user_clicks", "since")):
         op.create_index(f"ix_{table}_{column}", table, [column])
+    if op.get_bind().engine.name == "postgresql":
+        # These live for moments or are compressed already, so compressing them would only slow the joiner.
+        for table, column in _UNCOMPRESSED.items():
+            op.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
     to_salt = sa.text("erased IS NOT NULL")
     op.create_index("users_to_salt", "users", ["erased"], sqlite_where=to_salt, postgresql_where=to_salt)
     op.add_column("ads", sa.Column("paused", _FLAG, nullable=False, server_default=sa.false()))
