@@ -10,6 +10,7 @@ accurate of 0.05 and 0.1.
 """
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import lightgbm
@@ -25,10 +26,10 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.lightgbm_peer import SETTINGS
 from benchmarks.peers.click_rates import FOLDS, rate_and_count
+from sightrank.spec import CodebookSpec
 
 Predict = Callable[[], np.ndarray]
 
-_SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CAUTIOUS_CATEGORIES = {"min_data_per_group": 1_000, "cat_smooth": 200, "cat_l2": 200, "max_cat_threshold": 8}
 _NEWS = {"num_leaves": 127, "learning_rate": 0.05} | _CAUTIOUS_CATEGORIES
 _CRITEO = {"num_leaves": 7, "learning_rate": 0.05}
@@ -66,7 +67,7 @@ def criteo_lightgbm(folder: Path, seed: int) -> Predict:
 
 def headlines_lightgbm(folder: Path, seed: int) -> Predict:
     """Its inputs are the ridge regression's. It holds out whole stories, whose headlines are much alike."""
-    week, text, training = _headlines(folder)
+    week, text, training = read_headlines(folder)
     inputs = scipy.sparse.hstack([week[:, None], text], format="csr")
     clicks, shown = training["clicks"].to_numpy(), training["impressions"].to_numpy()
     settings = _HEADLINES | {"objective": "cross_entropy", "seed": seed}
@@ -75,7 +76,7 @@ def headlines_lightgbm(folder: Path, seed: int) -> Predict:
 
 def headlines_ridge(folder: Path, seed: int) -> Predict:
     """Regresses log odds on the week, words and sentence vectors. Nothing in it is random."""
-    week, text, training = _headlines(folder)
+    week, text, training = read_headlines(folder)
     inputs = scipy.sparse.hstack([np.eye(week.max() + 1)[week], text], format="csr")
     clicks, shown = training["clicks"].to_numpy(), training["impressions"].to_numpy()
     past, future = inputs[: len(training)], inputs[len(training) :]
@@ -126,8 +127,12 @@ def _codes(values) -> np.ndarray:
     return np.unique(np.asarray(values), return_inverse=True)[1]
 
 
-def _headlines(folder: Path) -> tuple[np.ndarray, scipy.sparse.coo_matrix, pa.Table]:
-    """Returns each row's week, its words, word pairs and sentence vector, and the training table."""
+@cache
+def read_headlines(folder: Path) -> tuple[np.ndarray, scipy.sparse.coo_matrix, pa.Table]:
+    """Returns each row's week, its words, word pairs and sentence vector, and the training table.
+
+    The vectors are from Sightrank's own default encoder, centred and scaled to a total variance of 1.
+    """
     rows, training = _read(folder, ["week", "headline"])
     texts = rows["headline"].to_pylist()
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2).fit(texts[: len(training)]).transform(texts)
@@ -135,8 +140,8 @@ def _headlines(folder: Path) -> tuple[np.ndarray, scipy.sparse.coo_matrix, pa.Ta
 
 
 def _sentence_vectors(texts: list[str]) -> np.ndarray:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(_SENTENCE_MODEL)
-    network = transformers.AutoModel.from_pretrained(_SENTENCE_MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(CodebookSpec().text_model)
+    network = transformers.AutoModel.from_pretrained(CodebookSpec().text_model)
     distinct, vectors = sorted(set(texts), key=lambda text: (len(tokenizer.tokenize(text)), text)), []
     for start in range(0, len(distinct), 64):
         tokens = tokenizer(distinct[start : start + 64], padding=True, return_tensors="pt")
@@ -144,4 +149,5 @@ def _sentence_vectors(texts: list[str]) -> np.ndarray:
             sums = (network(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
         vectors.extend(torch.nn.functional.normalize(sums).numpy())
     by_text = dict(zip(distinct, vectors, strict=True))
-    return np.stack([by_text[text] for text in texts])
+    centred = np.stack([by_text[text] for text in texts]) - np.mean(vectors, 0)
+    return centred / np.sqrt(centred.var(0).sum())

@@ -52,7 +52,7 @@ class TrainSpec(Section):
 
 class CodebookSpec(Section):
     image_model: str = "microsoft/resnet-50"
-    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    text_model: str = "intfloat/e5-small-v2"
     text_pooling: Literal["mean", "cls"] = "mean"
     width: PositiveInt = 128
     segments: PositiveInt = 4
@@ -116,15 +116,15 @@ def _override(tree: dict[str, Any], override: str) -> None:
 
 
 def _resolved(spec: Spec, folder: Path) -> Spec:
-    tree = spec.model_dump()
+    tree = spec.model_dump(exclude_unset=True)
     for key in ("log", "ads"):
-        if tree["data"][key]:
+        if tree["data"].get(key):
             tree["data"][key] = str(folder / tree["data"][key])
     for section, key in (
         ("codebook", "image_model"),
         ("codebook", "text_model"),
         ("model", "sentence_model"),
     ):
-        if (name := tree[section][key]) and (folder / name).is_dir():
-            tree[section][key] = str((folder / name).resolve())
+        if (name := getattr(getattr(spec, section), key)) and (folder / name).is_dir():
+            tree.setdefault(section, {})[key] = str((folder / name).resolve())
     return Spec.model_validate(tree)

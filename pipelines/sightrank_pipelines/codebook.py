@@ -30,7 +30,7 @@ from sightrank_export.encoders import (
     export_text_backbone,
 )
 from sightrank_pipelines.ads_file import read_ads
-from sightrank_pipelines.codebook_reuse import reusable, sketch_of
+from sightrank_pipelines.codebook_reuse import reusable, sketch_of, with_live_text_model
 from sightrank_pipelines.demo_data import is_demo, training_catalogue
 from sightrank_pipelines.patience import patiently
 from sightrank_training.codebook.backbones import PictureBackbone, Pooling, TextBackbone
@@ -228,6 +228,7 @@ def described_pictures(spec: Spec, ads: list[Ad]) -> dict[str, str | None]:
 
 def train_new_codebook(workspace: Workspace, spec: Spec) -> Bundle | None:
     with process_group():
+        spec = with_live_text_model(workspace, spec)
         ads = from_first(lambda: training_catalogue(workspace, spec, read_ads(workspace, spec, None)[0]))
         bundle = codebook_for(workspace, spec, list(ads.values()), reuse=False)
         return bundle if rank() == 0 else None

@@ -1,17 +1,30 @@
-"""Decides whether a codebook still fits the catalogue's pictures."""
+"""Decides which encoders a training keeps: the text model in use, and a codebook that still fits."""
 
 import heapq
 from collections.abc import Collection
 from typing import Any
 
 from sightrank.progress import note
-from sightrank.registry.model_card import model_cards
+from sightrank.registry.model_card import model_card, model_cards
+from sightrank.spec import Spec
 from sightrank.storage.workspace import Workspace
 from sightrank_pipelines.demo_data import is_demo
 from sightrank_training.codebook.plan import MAX_PICTURES
 
 _SKETCH_SIZE, _SKETCH_DIGITS = 128, 12
 _LEAST_COVERED = 0.25
+
+
+def with_live_text_model(workspace: Workspace, spec: Spec) -> Spec:
+    """Unless the spec names one, the live model's stays, so that a new default changes no visual ID."""
+    live = workspace.deployments.current().live
+    if live is None or "text_model" in spec.codebook.model_fields_set:
+        return spec
+    card = model_card(workspace, live)
+    if not card.encoders.bundles or is_demo(workspace, card.schema):
+        return spec
+    codebook = spec.codebook.model_copy(update={"text_model": card.details.spec["codebook"]["text_model"]})
+    return spec.model_copy(update={"codebook": codebook})
 
 
 def sketch_of(hashes: Collection[str]) -> dict[str, Any]:

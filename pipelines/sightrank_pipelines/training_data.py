@@ -19,6 +19,7 @@ from sightrank.tables.formats import find_files
 from sightrank.tables.logs import open_log
 from sightrank.tables.table import Table
 from sightrank_pipelines.ads_file import read_ads
+from sightrank_pipelines.codebook_reuse import with_live_text_model
 from sightrank_pipelines.demo_data import training_catalogue
 from sightrank_training.ctr.data.dataset import Dataset
 from sightrank_training.ctr.data.selection import Selection
@@ -107,7 +108,7 @@ def load_training_data(
     workspace: Workspace, spec: Spec, live: ModelCard | None = None
 ) -> Iterator[TrainingData]:
     """`live` is the model that a warm start continues. The dataset's own spec is the one to train by."""
-    spec, paths, unread_rows = _unseen_files(spec, live)
+    spec, paths, unread_rows = _unseen_files(with_live_text_model(workspace, spec), live)
     data = spec.data
     roles, added = (data.label, data.time, data.position), live.added_by(spec) if live else ()
     log = open_log(spec, data.log, *roles, added=added, with_ads=not data.ads, paths=paths)

@@ -1,5 +1,6 @@
 """A running system gains and loses features, and outgrows its codebook and its demo."""
 
+import re
 from dataclasses import replace
 from itertools import compress
 
@@ -9,9 +10,11 @@ import pytest
 from sightrank.api import Candidate, Event, ScoreRequest
 from sightrank.clock import DAY
 from sightrank.errors import Invalid
+from sightrank.registry.model_card import model_card
 from sightrank.registry.promotion import promote
 from sightrank.spec import load_spec
 from sightrank_cli.demo.world import World
+from sightrank_pipelines.codebook_reuse import with_live_text_model
 from sightrank_pipelines.evaluate import evaluate
 from sightrank_pipelines.prune import prune
 from sightrank_pipelines.train import train
@@ -144,3 +147,12 @@ def test_the_demos_codebook_and_ads_shape_no_real_model_and_an_outgrown_codebook
     assert codebook_of(tmp_path / "more", 100, 1)[2] == first
     assert codebook_of(tmp_path / "many", 200, 1)[2] != first
     assert f"{first} is outgrown: it was trained on 20% of the pictures" in capfd.readouterr().err
+
+
+def test_a_spec_that_names_no_text_model_keeps_the_live_models(shop):
+    workspace, named = shop.workspace(), shop.spec.read_text()
+    (unnamed := shop.spec.with_name("unnamed.toml")).write_text(re.sub("text_model = .*", "", named))
+    with load_training_data(workspace, load_spec(unnamed)) as data:
+        assert data.trainer(data.dataset.spec).encoders == model_card(workspace).encoders
+    other = load_spec(unnamed, ["codebook.text_model=another"])
+    assert with_live_text_model(workspace, other).codebook.text_model == "another"
