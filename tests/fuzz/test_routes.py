@@ -48,7 +48,7 @@ def server(fuzzed_shop):
 
 
 def send(server, method, path, body=None):
-    return checked(server.http.request(method, path, content=body and json.dumps(body)))
+    return checked(server.http.request(method, path, content=None if body is None else json.dumps(body)))
 
 
 def checked(response):

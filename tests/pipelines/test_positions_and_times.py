@@ -79,7 +79,7 @@ def test_each_slot_is_priced_as_if_any_ad_were_put_there(trained):
 
 def test_an_explanation_has_the_ads_age_and_the_slot(trained):
     ad = int(np.flatnonzero(LAUNCHED < START + 9 * DAY)[0])
-    request = ScoreRequest([Candidate(ad, 1)], features={"time": LAUNCHED[ad] + HOUR}, positions=[1])
+    request = ScoreRequest([Candidate(ad, 1)], features={"time": float(LAUNCHED[ad] + HOUR)}, positions=[1])
     effects = assert_explains(Service(trained[0]), request)[str(ad)]
     assert effects["position"] > 0.1
     assert effects["launched"] != 0

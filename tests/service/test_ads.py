@@ -181,6 +181,9 @@ def test_look_alikes_are_nearest_first_and_within_what_the_key_may_see(server, w
 
 ROUTES = [("POST", "/v1/score", "score"), ("POST", "/v1/events", "score"), ("GET", "/v1/users/u1", "score")]
 ROUTES += [("GET", "/v1/models", "score"), ("PUT", "/v1/ads/x", "upload"), ("DELETE", "/v1/ads/x", "upload")]
+ROUTES += [("POST", "/v1/explain", "score"), ("GET", "/v1/ads", "upload"), ("POST", "/v1/ads", "upload")]
+ROUTES += [("PATCH", "/v1/ads/x", "upload"), ("PUT", "/v1/ads/x/image", "upload")]
+ROUTES += [("GET", f"/v1/models/{path}", "score") for path in ("stored", "canary", "live/report")]
 
 
 @pytest.mark.parametrize(("method", "path", "scope"), ROUTES)
@@ -211,7 +214,8 @@ def test_uploads_past_a_keys_rate_are_refused_and_roles_keep_to_their_routes(sho
         response for response in (uploader.upload("a") for _ in range(3)) if response.status_code == 429
     ]
     assert refusals and refusals[0].headers["retry-after"] == "1"
-    assert uploader.http.post("/v1/score", json={"candidates": []}).status_code == 404
+    for path in ("/v1/score", "/v1/explain"):
+        assert uploader.http.post(path, json={"candidates": []}).status_code == 404
 
 
 def test_an_empty_workspace_is_alive_but_not_ready(tmp_path):

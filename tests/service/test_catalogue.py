@@ -1,6 +1,5 @@
 """Running a catalogue: listing, patching, pausing, and many changes in one call."""
 
-import asyncio
 import secrets
 
 import pytest
@@ -80,6 +79,7 @@ def test_a_new_picture_keeps_the_features_and_the_status(admin):
     with pytest.raises(UnsupportedPicture):
         admin.put_image("repainted", b"%PDF-1.7")
     assert admin.get_ad("repainted") == record
+    assert admin.put_ad("repainted").status == "paused"
 
 
 def test_pages_hold_every_ad_once_and_only_the_callers(advertiser, admin):
@@ -178,8 +178,7 @@ def test_a_paused_ad_keeps_what_was_learnt_and_its_place_in_histories(loop):
 def test_nothing_but_its_status_resumes_an_ad(loop, tmp_path):
     patch(loop, Patch("ad1", paused=True), Patch("ad2", paused=True), Patch("ad3", paused=True))
     import_ads(loop.workspace, str(write_rows(tmp_path / "ads.csv", [{"ad_id": "ad1", "price": 500}])), None)
-    uploader = Service(loop.shop.workspace(role="upload"))
-    assert asyncio.run(uploader.uploads.put(Ad("ad2"), None, None)).paused
+    loop.workspace.ads.upload([Ad("ad2")], None, lambda _: None, claim=True)
     promote(loop.workspace, loop.shop.other)
     loop.restart()
     assert loop.score(["ad1", "ad2", "ad3", "ad4"]).paused_ads == ["ad1", "ad2", "ad3"]

@@ -14,7 +14,7 @@ from sightrank.limits import MAX_EXPLAINED_ADS
 from sightrank.registry.promotion import promote
 from sightrank.storage.ads import Ad
 from sightrank_service.scoring.shapley import design_for
-from tests.support.explanations import assert_explains, logit
+from tests.support.explanations import assert_explains, explain, logit
 
 FEATURES = {"device": "phone", "age": 23, "interests": ["new"], "query": "cheap café", "clicked_ads": ["ad3"]}
 OFFERS = [
@@ -23,7 +23,7 @@ OFFERS = [
 
 
 def explained(loop, candidates, user_id=None, **options):
-    return asyncio.run(loop.service.explainer.explain(ScoreRequest(candidates, user_id, **options)))
+    return explain(loop.service, ScoreRequest(candidates, user_id, **options))
 
 
 def plain_shapley(value, players):
@@ -74,7 +74,7 @@ def test_effects_are_the_shapley_values_of_scoring_with_features_left_out(loop, 
 
     players = ["user_id", "clicked_ads", "price", "picture", "match"]
     expected = plain_shapley(value, players) | {"base": value(frozenset())}
-    [result] = asyncio.run(loop.service.explainer.explain(request(players))).results
+    [result] = explain(loop.service, request(players)).results
     assert {line.name: line.effect for line in result.lines if line.effect} == pytest.approx(
         expected, abs=1e-5
     )

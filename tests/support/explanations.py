@@ -13,6 +13,11 @@ def logit(pctr):
     return math.log(pctr / (1 - pctr))
 
 
+def explain(service, request):
+    service.feed.alive_at = math.inf  # nothing follows the database here, which would soon look hung
+    return asyncio.run(service.explainer.explain(request))
+
+
 def assert_explains(service, request):
     """The lines add up to the served score, which the inputs that they come from give too."""
     whole, logits = [], Attribution._logits
@@ -22,7 +27,7 @@ def assert_explains(service, request):
         return found
 
     with patch.object(Attribution, "_logits", noting_the_whole):
-        explanation = asyncio.run(service.explainer.explain(request))
+        explanation = explain(service, request)
     scored = asyncio.run(service.engine.score(request))
     assert [each.ad_id for each in explanation.results] == [each.ad_id for each in scored.results] != []
     for explained, result, model_logit in zip(explanation.results, scored.results, whole, strict=True):

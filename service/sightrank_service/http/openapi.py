@@ -163,7 +163,7 @@ def open_route(kind: Content, *statuses: int) -> dict[str, Any]:
 
 def described(response: Content, errors: Sequence[int] = (), body: type | None = None) -> dict[str, Any]:
     problems = _responses(api.Problem, *sorted({401, 403, 422, 503, *errors}))
-    operation = {"security": [{"key": []}]} | _answers(_responses(response, 200) | problems)
+    operation: dict[str, Any] = {"security": [{"key": []}]} | _answers(_responses(response, 200) | problems)
     return operation | ({"requestBody": {"required": True, "content": _content(body)}} if body else {})
 
 

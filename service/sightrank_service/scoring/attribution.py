@@ -93,4 +93,7 @@ class Attribution:
 
 def _differs(inputs: Arrays, part: Part) -> bool:
     """Whether the model can tell this part from a missing one."""
-    return not all(np.array_equal(*inputs[name][:, columns], equal_nan=True) for name, columns in part.places)
+    return not all(
+        np.array_equal(inputs[name][0, columns], inputs[name][1, columns], equal_nan=True)
+        for name, columns in part.places
+    )
