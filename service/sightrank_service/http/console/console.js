@@ -1,52 +1,118 @@
-// Takes a key, finds out what it may do, and shows the deployed models.
+// Takes a key, and shows the view that the address names.
 
-import { Refusal, attempt, useKey } from "./api.js";
-import { resetCreative } from "./creative.js";
-import { byId, element, onSubmit, row, say } from "./page.js";
-import { resetRanks } from "./ranks.js";
+import { useKey } from "./api.js";
+import { button, element, fill, note, poll, view } from "./elements.js";
+import { Mistake, clearMistakes, onSubmit, readId, showMistake } from "./forms.js";
+import { address, currentAddress, go } from "./navigation.js";
+import { takeDrops } from "./pictures.js";
+import { Session } from "./session.js";
+import { adView } from "./views/ad.js";
+import { galleryView } from "./views/gallery.js";
+import { modelsView } from "./views/models.js";
+import { newAdView } from "./views/new-ad.js";
+import { rankingView } from "./views/ranking.js";
+import { reportView } from "./views/report.js";
 
-const MEASURES = { auc: "AUC", gauc: "Grouped AUC", logloss: "Log loss", calibration: "Predicted / observed" };
+// Each view is a function of the session and the address's parameters. It belongs to one tab of the menu.
+const VIEWS = new Map([
+  ["ads", { build: galleryView, tab: "ads" }],
+  ["ad", { build: adView, tab: "ads" }],
+  ["new-ad", { build: newAdView, tab: "ads" }],
+  ["ranking", { build: rankingView, tab: "ranking" }],
+  ["models", { build: modelsView, tab: "models" }],
+  ["report", { build: reportView, tab: "models" }],
+]);
 
-function describe(model, title) {
-  const rows = Object.entries(model.metrics).map(([ads, metrics]) =>
-    row([ads, metrics.rows.toLocaleString(), ...Object.keys(MEASURES).map((name) => metrics[name]?.toFixed(4) ?? "–")]),
+const [main, connect, key, lookUp] = ["main", "#connect", "#key", "#look-up"].map((each) => document.querySelector(each));
+let session = null;
+
+function welcome() {
+  const command = element("code", {}, "sightrank keys create --scope admin");
+  return view(
+    "Connect with a key",
+    [],
+    element("p", {}, "Enter an API key above. To make one that opens every page, run ", command, "."),
+    note("The key stays in this tab's memory, so a reload forgets it."),
   );
-  const trained = new Date(1000 * model.created).toLocaleString();
-  const share = `${+(100 * model.share).toFixed(1)}% of requests`;
-  return [
-    element("p", {}, element("strong", {}, `${title}${model.id}`), ` · ${model.kind} · trained ${trained} · ${share}`),
-    element(
-      "table",
-      {},
-      element("thead", {}, row(["Ads", "Validation rows", ...Object.values(MEASURES)], "th")),
-      element("tbody", {}, ...rows),
-    ),
-  ];
 }
 
-function reset({ models, scoreRefusal, uploadRefusal }) {
-  const shown = models ? [...describe(models.live, ""), ...(models.canary ? describe(models.canary, "Canary ") : [])] : [];
-  byId("models").replaceChildren(...shown);
-  say(byId("model-status"), scoreRefusal ?? "");
-  resetCreative(models?.live.features, uploadRefusal);
-  resetRanks(models?.live.features, scoreRefusal, !uploadRefusal);
+async function build({ build, tab }, parameters) {
+  if (!session) return welcome();
+  const [isAllowed, scope] = tab === "ads" ? [session.managesAds, "upload"] : [session.scores, "score"];
+  if (!isAllowed) return view("Not for this key", [], note(`This page needs a key with scope ${scope} or admin.`));
+  try {
+    return await build(session, parameters);
+  } catch (error) {
+    const again = element("p", {}, button("Try again", () => show()));
+    return view("This page did not load", [], element("p.mistake", { role: "alert" }, error.message), again);
+  }
 }
 
-onSubmit(byId("connect"), byId("connection"), async () => {
-  reset({ scoreRefusal: "Connect first.", uploadRefusal: "Connect first." });
-  useKey(byId("key").value);
-  // No route tells a key's scope, so each is tried with a read.
-  const [models, ad] = await Promise.all([attempt("models", 403, 409), attempt("ads/console", 403, 404)]).catch(
-    (error) => {
-      throw error.status === 401 ? new Error("This key is not valid here.") : error;
-    },
-  );
-  const needs = (answer, scope) => (answer.status === 403 ? `This needs a key with scope ${scope} or admin.` : null);
-  const refused = models instanceof Refusal;
-  reset({
-    models: refused ? null : models,
-    scoreRefusal: needs(models, "score") ?? (refused ? models.message : null),
-    uploadRefusal: needs(ad, "upload"),
+/** Clears the page at once, so that nothing old looks current, and then shows the view. */
+async function show(notice = "") {
+  const { view: name, parameters } = currentAddress();
+  const wanted = VIEWS.get(name) ?? VIEWS.get(session?.managesAds === false ? "ranking" : "ads");
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = session && link.hash === address(wanted.tab) ? "page" : null;
+  }
+  lookUp.hidden = !session?.managesAds;
+  const loading = note("Loading…");
+  fill(main, loading);
+  const focused = document.activeElement;
+  const shown = await build(wanted, parameters);
+  if (!loading.isConnected) return;
+  fill(main, notice ? element("p.notice", { role: "status" }, notice) : null, shown);
+  const heading = shown.querySelector("h1");
+  document.title = `${heading.textContent} · Sightrank`;
+  if (session && document.activeElement === focused && !focused.ariaInvalid) heading.focus();
+}
+
+function disconnect() {
+  useKey("");
+  session = null;
+  clearMistakes(lookUp).reset();
+  connect.querySelector(".status").replaceChildren();
+  show();
+}
+
+function revoked(refusal) {
+  disconnect();
+  showMistake(new Mistake(key, refusal.message));
+}
+
+onSubmit(connect, async () => {
+  const secret = key.value.trim();
+  disconnect();
+  if (!secret) throw new Mistake(key, "Enter a key.");
+  useKey(secret);
+  const opened = await Session.open().catch((error) => {
+    throw new Mistake(key, error.message);
   });
-  return "Connected.";
+  if (key.value.trim() !== secret) return null;
+  session = opened;
+  useKey(secret, revoked);
+  poll(
+    () => session === opened,
+    async () => (await opened.readModels()) && main.querySelector(".view")?.dispatchEvent(new Event("modelchange")),
+  );
+  show();
+  return "Connected";
 });
+
+onSubmit(lookUp, () => {
+  const input = lookUp.elements.ad_id;
+  // The view changes first, so that even a refused ID clears the last ad away.
+  go(address("ad", { id: input.value.trim() }));
+  readId(input);
+});
+
+key.addEventListener("input", () => session && disconnect());
+addEventListener("hashchange", (event) => {
+  clearMistakes(lookUp);
+  if (currentAddress().parameters.get("id") !== lookUp.elements.ad_id.value.trim()) lookUp.reset();
+  show(event.detail);
+});
+// A link to the present view changes no address, but should still show it afresh.
+document.addEventListener("click", (event) => event.target.closest("a")?.href === location.href && show());
+takeDrops();
+show();
