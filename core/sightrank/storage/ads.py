@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -208,14 +209,18 @@ class Ads:
 
     def _store(self, connection: sa.Connection, change: int, ads: list[Ad], stored: dict[str, Ad]) -> None:
         """Writes ads, and keeps the stored versions that they replace."""
-        now = time.time()
-        past = [_row(old) | {"replaced": now} for ad in ads if (old := stored.get(ad.ad_id))]
-        self._database.replace(connection, schema.past_ads, past)
-        rows = [
-            _row(ad) | {"change": change, "source": ad.source, "owner": ad.owner, "paused": ad.paused}
-            for ad in ads
-        ]
-        self._database.replace(connection, _table, rows)
+        now, past, whole, partly = time.time(), [], [], []
+        for ad in sorted(ads, key=attrgetter("ad_id")):  # neighbours share the indexes' pages
+            row = _row(ad) | {"change": change, "source": ad.source, "paused": ad.paused}
+            if old := stored.get(ad.ad_id):
+                past.append(_row(old) | {"image_sha256": old.image_sha256, "replaced": now})
+            # SQLite rewrites the index of every column that is given, even with its present value.
+            if old and old.image_sha256 == ad.image_sha256:
+                partly.append(row)
+            else:
+                whole.append(row | {"image_sha256": ad.image_sha256, "owner": ad.owner})
+        for table, rows in ((schema.past_ads, past), (_table, whole), (_table, partly)):
+            self._database.replace(connection, table, rows)
 
 
 def _with_content(stored: Ad, content: Ad, source: Source) -> Ad:
@@ -253,8 +258,7 @@ def _find(connection: sa.Connection, ad_ids: Iterable[str]) -> dict[str, Ad]:
 
 
 def _row(ad: Ad) -> dict[str, Any]:
-    content = {"features": as_json(ad.features), "image_sha256": ad.image_sha256, "deleted": ad.deleted}
-    return content | {"ad_id": ad.ad_id, "change": ad.change}
+    return {"ad_id": ad.ad_id, "change": ad.change, "features": as_json(ad.features), "deleted": ad.deleted}
 
 
 def _check_owner(stored: Ad | None, advertiser: str | None) -> None:
