@@ -25,7 +25,7 @@ def hand_over(deployment, as_written):
     folder.mkdir(exist_ok=True)
     bundle, learner = workspace.bundles.open(card.id), load_learner(workspace, card)
     feature_map = FeatureMap(card.schema, card.vocabularies(bundle), card.schema.tensors())
-    ads = [Ad(""), *workspace.ads.active()]
+    ads = [Ad(""), *workspace.ads.existing()]
     encoded = [
         tensors(encode_ads(feature_map, card.encoders, some, workspace.encodings)) for some in batched(ads)
     ]

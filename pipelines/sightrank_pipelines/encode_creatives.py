@@ -10,8 +10,8 @@ from sightrank.storage.workspace import Workspace
 def encode_creatives(workspace: Workspace) -> str:
     """Backfills every ad for the deployed models and for the newest codebook, whose ID it returns."""
     for card in model_cards(workspace, workspace.deployments.current().models):
-        backfill(workspace, card.schema, card.encoders, workspace.ads.active())
+        backfill(workspace, card.schema, card.encoders, workspace.ads.existing())
     if not (codebooks := workspace.bundles.ids("codebook")):
         raise Conflict("there is no codebook yet; run `sightrank codebook train`")
-    backfill(workspace, None, EncoderVersions(codebook=codebooks[0]), workspace.ads.active())
+    backfill(workspace, None, EncoderVersions(codebook=codebooks[0]), workspace.ads.existing())
     return codebooks[0]

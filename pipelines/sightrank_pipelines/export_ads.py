@@ -37,7 +37,7 @@ def export_ads(workspace: Workspace, out: Path) -> int:
         return value if value is None or isinstance(value, str) else token(value)
 
     with csv_writer(out, columns) as append, progress("Exporting ads", workspace.ads.count()) as advance:
-        for ads in batched(workspace.ads.active(), 4_000):
+        for ads in batched(workspace.ads.existing(), 4_000):
             append([pa.array([cell(ad, column) for ad in ads], pa.string()) for column in columns])
             total += len(ads)
             advance(len(ads))

@@ -81,11 +81,11 @@ def test_a_canary_and_its_ads_outlast_the_nightly_training(workspace, second, tm
 
 @pytest.mark.parametrize("share", [0.5, 1])
 def test_a_promotion_that_loses_to_another_has_changed_no_ad(workspace, second, monkeypatch, share):
-    before, stage = list(workspace.ads.active()), workspace.deployments.stage
+    before, stage = list(workspace.ads.existing()), workspace.deployments.stage
     monkeypatch.setattr(workspace.deployments, "stage", lambda model: (stage(model), stage("another")))
     with pytest.raises(Conflict, match="another promotion"):
         promote(workspace, second, share)
-    assert list(workspace.ads.active()) == before
+    assert list(workspace.ads.existing()) == before
 
 
 @pytest.mark.parametrize("table", ["past_ads", "promotions"])

@@ -84,7 +84,7 @@ def _switch(
         live = card if share == 1 else model_card(workspace, outgoing)
         ads |= _for_canary(workspace, canary, live, ads)
     workspace.deployments.stage(card.id)
-    backfill(workspace, card.schema, card.encoders, chain(ads.values(), workspace.ads.active()))
+    backfill(workspace, card.schema, card.encoders, chain(ads.values(), workspace.ads.existing()))
     # The outgoing model scores these ads too, until every scorer has loaded the new one.
     for other in filter(None, () if rolling_back else (outgoing, kept_canary)):
         beside = model_card(workspace, other)

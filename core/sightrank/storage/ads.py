@@ -103,7 +103,7 @@ class Ads:
                 return
             start = sa.tuple_(_table.c.change, _table.c.ad_id) > (ads[-1].change, ads[-1].ad_id)
 
-    def active(self) -> Iterator[Ad]:
+    def existing(self) -> Iterator[Ad]:
         """Every ad that is not deleted, paused ones included."""
         return (ad for page in self.changed() for ad in page if not ad.deleted)
 
