@@ -30,7 +30,12 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else _printable(value)
+
+
+def _printable(value: object) -> str:
+    """Escapes control characters, which in a user's text could drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
 
 
 def date(moment: float) -> str:
@@ -43,8 +48,8 @@ def with_margin(metrics: Mapping[str, Any], name: str) -> str:
     return _cell(metrics[name]) + ("" if margin is None else f" ±{margin:.4f}")
 
 
-def metrics_table(metrics: Mapping[str, Any]) -> str:
-    columns = ("ads", "rows", "clicks", "AUC", "grouped AUC", "log loss", "predicted / observed")
+def metrics_table(metrics: Mapping[str, Any], title: str = "ads") -> str:
+    columns = (title, "rows", "clicks", "AUC", "grouped AUC", "log loss", "predicted / observed")
     measures = ("auc", "gauc", "logloss", "calibration")
     rows = (
         [name, group["rows"], group["clicks"], *(with_margin(group, measure) for measure in measures)]

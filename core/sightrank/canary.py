@@ -4,23 +4,9 @@ from typing import Literal
 
 import msgspec
 
+from sightrank.estimate import Estimate
+
 CanaryVerdict = Literal["better", "worse", "same", "undecided", "uneven_split"]
-
-
-class Estimate(msgspec.Struct, frozen=True):
-    """A figure with its interval, which is null while there is too little traffic for one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    def excludes(self, value: float) -> bool:
-        return self.low is not None and self.high is not None and not self.low <= value <= self.high
-
-    def written(self, style: str) -> str:
-        """Such as `+2.0% (+1.1% to +2.9%)`, for the format specification `+.1%`."""
-        interval = "" if self.low is None else f" ({self.low:{style}} to {self.high:{style}})"
-        return f"{self.value:{style}}{interval}"
 
 
 class Arm(msgspec.Struct, frozen=True):

@@ -58,8 +58,12 @@ class Predictions(NamedTuple):
         """Each row's mean log loss."""
         return self.loss_moment(1)
 
+    def losses_by_label(self) -> list[Array]:
+        """Each row's log loss for a click, and for a non-click."""
+        return [-np.log(np.maximum(chance, 1e-15)) for chance in (self.pctr, 1 - self.pctr)]
+
     def loss_moment(self, power: int) -> Array:
-        if_clicked, if_not = ((-np.log(np.maximum(p, 1e-15))) ** power for p in (self.pctr, 1 - self.pctr))
+        if_clicked, if_not = (losses**power for losses in self.losses_by_label())
         moments: Array = self.click * if_clicked + (1 - self.click) * if_not
         return moments
 

@@ -279,7 +279,8 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_raw_cells_come_as_typed_beside_their_values(write):
-    [batch] = Table(str(write("Ad ID;price\n 007;1,50\n"))).read({"ad_id": "id", "price": "number"}, raw=True)
+    table = Table(str(write("Ad ID;price\n 007;1,50\n")))
+    [batch] = table.read({"ad_id": "id", "price": "number"}, raw=table.columns)
     assert batch.drop_columns([PLACE]).to_pylist() == [
         {"ad_id": "007", "price": 1.5, f"{RAW}Ad ID": " 007", f"{RAW}price": "1,50"}
     ]

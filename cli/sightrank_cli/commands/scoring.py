@@ -2,12 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from sightrank_cli.options import JsonOption, LogArgument, ModelOption, WorkspaceOption, open_workspace
 from sightrank_cli.output import metrics_table, show
+
+if TYPE_CHECKING:
+    from sightrank.verdicts import Evaluation
+
+_SHOWN_VALUES = 30
 
 
 def predict(
@@ -36,17 +41,43 @@ def evaluate(
         float | None,
         typer.Option(metavar="R", help="The share of non-clicks that LOG kept.", show_default="1"),
     ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare with another model's pCTRs in this column.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Measure each value of this column, or ad feature.")
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a model on a labelled log, for all, old and new ads.
 
-    Example: sightrank evaluate test.csv.gz --json
+    Example: sightrank evaluate test.csv.gz --baseline old_pctr --by device
     """
     from sightrank_pipelines.evaluate import evaluate
 
-    metrics = evaluate(open_workspace(workspace), log, model, negative_sampling_rate)
-    show(as_json, metrics, metrics_table(metrics))
+    found = evaluate(open_workspace(workspace), log, model, negative_sampling_rate, baseline, by)
+    show(as_json, found, _described(found))
+
+
+def _described(found: "Evaluation") -> str:
+    parts = [metrics_table({"all": found["all"], "old": found["old"], "new": found["new"]})]
+    if by := found.get("by"):
+        shown = sorted(by["values"].items(), key=lambda each: not each[1]["miscalibrated"])[:_SHOWN_VALUES]
+        rows = {
+            value + (f" ({off})" if (off := metrics["miscalibrated"]) else ""): metrics
+            for value, metrics in shown
+        }
+        hidden = len(by["values"]) - len(shown)
+        more = f"\n--json has {hidden:,} more." if hidden else ""
+        parts += [metrics_table(rows, by["column"]) + more, by["summary"]]
+    if baseline := found.get("baseline"):
+        models = {
+            "this model": baseline["model_metrics"],
+            f"{baseline['column']} (baseline)": baseline["metrics"],
+        }
+        parts += [metrics_table(models, "pCTR"), baseline["summary"]]
+    return "\n\n".join(parts)
 
 
 def serve(

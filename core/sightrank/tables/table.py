@@ -1,6 +1,6 @@
 """Streams a table as typed batches, and accounts for every row that it could not read."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -76,10 +76,10 @@ class Table:
         return sum(source.expected_rows() for source in self.sources)
 
     def read(
-        self, kinds: Mapping[str, Kind], raw: bool = False, size: int = 131_072
+        self, kinds: Mapping[str, Kind], raw: Sequence[str] = (), size: int = 131_072
     ) -> Iterator[pa.RecordBatch]:
-        """Yields the good rows in order. With `raw`, every column also comes as typed, under `RAW + name`."""
-        names = [*kinds, *(RAW + column for column in self.columns if raw)]
+        """Yields the good rows in order. The `raw` columns also come as typed, under `RAW + name`."""
+        names = [*kinds, *(RAW + column for column in raw)]
         times = [name for name, kind in kinds.items() if kind == "time"]
         for index, source in enumerate(self.sources):
             with sql.connect() as connection:
@@ -104,12 +104,12 @@ class Table:
                     self._bad_records[index] = dict(connection.execute(_REJECTED_RECORDS).fetchall())
                     self.bad_rows += sum(map(bool, self._bad_records[index].values()))
 
-    def _values(self, source: Source, kinds: Mapping[str, Kind], raw: bool) -> list[str]:
+    def _values(self, source: Source, kinds: Mapping[str, Kind], raw: Sequence[str]) -> list[str]:
         typed = [
             cell(source, column, kind).value if (column := source.find(name)) else f"NULL::{SQL_TYPES[kind]}"
             for name, kind in kinds.items()
         ]
-        found = [source.find(column) for column in self.columns if raw]
+        found = [source.find(column) for column in raw]
         return typed + [source.text(column) if column else "NULL::VARCHAR" for column in found]
 
     def _reject_values(

@@ -6,9 +6,10 @@ import time
 import numpy as np
 
 from sightrank.arrays import Array
-from sightrank.canary import Arm, CanaryReport, CanaryVerdict, Estimate, Split
+from sightrank.canary import Arm, CanaryReport, CanaryVerdict, Split
 from sightrank.clock import DAY, HOUR
 from sightrank.errors import Conflict
+from sightrank.estimate import Estimate
 from sightrank.storage.deployments import Deployment
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.canary.sequential import MIN_USERS, Arms, Comparison, growth_to_resolve

@@ -1,7 +1,8 @@
 """Scores the rows of a log with the graphs that serve. Only pipelines and the joiner load this."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from sightrank.registry.model_card import model_card
 from sightrank.registry.promotion import read_file_ads
 from sightrank.storage.ads import Ad, follows_file
 from sightrank.storage.workspace import Workspace
+from sightrank.tables.cells import Kind
 from sightrank.tables.labels import label_kinds, position_column, with_impressions
-from sightrank.tables.logs import IMAGE_HASH, ad_columns_in, log_kinds, logged_ads
+from sightrank.tables.logs import IMAGE_HASH, ad_columns_in, log_kinds, logged_ads, open_log
 from sightrank.tables.table import Table
 from sightrank_service.feedback.log_rows import feature_columns
 from sightrank_service.scoring.model import Model
@@ -44,26 +46,41 @@ class Predictor:
         self._workspace = workspace
         self.model = Model(workspace, model_card(workspace, model_id).id)
         self.schema = self.model.card.schema
+        ids = self.model.feature_map.vocabularies[self.schema.data.ad_id]
+        self._trained_row = partial(trained_row, ids=ids)
+        self._forget_ads()
+
+    def renewed(self) -> "Predictor":
+        """A predictor that shares this one's loaded model, and sees the catalogue as it is now."""
+        (other := copy(self))._forget_ads()
+        return other
+
+    def _forget_ads(self) -> None:
+        workspace = self._workspace
         self._is_live = workspace.deployments.current().live == self.model.id
         file_ads = () if self._is_live else read_file_ads(workspace.bundles.open(self.model.id))
         self._file_ads = {ad.ad_id: ad for ad in file_ads}
         self._ad_tables = self.model.new_ad_tables(0)
-        ids = self.model.feature_map.vocabularies[self.schema.data.ad_id]
-        self._trained_row = partial(trained_row, ids=ids)
         self._trained_ads: dict[str, int] = {}
 
-    def score(self, log: Table, labelled: bool) -> Iterator[ScoredBatch]:
-        """A `labelled` batch has the labels too, and any other has every column as it was written."""
-        data, kinds = self.schema.data, log_kinds(self.schema, log)
+    def open(self, location: str, *needed: str | None) -> Table:
+        """Opens a log that must have the model's inputs, and these columns."""
+        return open_log(self.schema, location, *needed, added=self.model.card.details.training.added_features)
+
+    def score(
+        self, log: Table, labelled: bool, also: Mapping[str, Kind] | None = None, raw: Sequence[str] = ()
+    ) -> Iterator[ScoredBatch]:
+        """A batch has the inputs, the labels if `labelled`, and the columns in `also` and `raw`."""
+        data, kinds = self.schema.data, {**(also or {}), **log_kinds(self.schema, log)}
         position = position_column(self.schema, log)
         if position:
             kinds[position] = "number"
         if data.time and self.model.needs_times:
             kinds[data.time] = "moment"
         batches = (
-            with_impressions(data, log, log.read(kinds | label_kinds(data)))
+            with_impressions(data, log, log.read(kinds | label_kinds(data), raw))
             if labelled
-            else log.read(kinds, raw=True)
+            else log.read(kinds, raw)
         )
         with progress("Scoring", log.expected_rows()) as advance:
             for batch in batches:
@@ -109,7 +126,7 @@ class Predictor:
     def _as_logged(self, batch: pa.RecordBatch) -> tuple[list[Ad], Array]:
         """The ads as these rows describe them, and each row's index among them."""
         seen, places = logged_ads(self.schema, batch)
-        found = self._find([*{logged_ad.ad_id for logged_ad in seen}])
+        found = self.find_ads([*{logged_ad.ad_id for logged_ad in seen}])
         return [ad.applied_to(found.get(ad.ad_id, _UNKNOWN)) for ad in seen], places
 
     def _tables_of(self, ads: list[Ad]) -> Arrays:
@@ -119,7 +136,7 @@ class Predictor:
         tables.pop("item_embeddings", None)  # histories point into the loaded ads, not into these
         return self._ad_tables.tables | tables
 
-    def _find(self, ad_ids: list[str]) -> dict[str, Ad]:
+    def find_ads(self, ad_ids: list[str]) -> dict[str, Ad]:
         ads = self._workspace.ads.find(ad_id for ad_id in ad_ids if "\0" not in ad_id)
         from_file = [ad_id for ad_id in ad_ids if ad_id in self._file_ads and follows_file(ads.get(ad_id))]
         return ads | {ad_id: self._file_ads[ad_id] for ad_id in from_file}
@@ -130,7 +147,7 @@ class Predictor:
         if not (missing := [*dict.fromkeys(ad_ids[place] for place in np.flatnonzero(rows == 0).tolist())]):
             return rows
         for some in batched(missing, 1_000):
-            found = self._find(some)
+            found = self.find_ads(some)
             if not self._is_live:
                 backfill(self._workspace, self.schema, self.model.card.encoders, found.values())
             ads = [found.get(ad_id, _UNKNOWN) for ad_id in some]

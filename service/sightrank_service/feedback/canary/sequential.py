@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sightrank.arrays import Array
-from sightrank.canary import Estimate
+from sightrank.estimate import Estimate
 
 MIN_USERS = 20
 """In each arm. With fewer, the normal approximation cannot be trusted."""
