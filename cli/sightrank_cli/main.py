@@ -10,7 +10,7 @@ from sightrank.errors import SightrankError
 from sightrank_cli.commands import ads, codebook, compare, events, init, keys, models, scoring, training
 from sightrank_cli.options import WorkspaceOption, use_workspace
 
-_TRAINING_EXTRA = {"torch", "transformers", "onnx", "safetensors", "sklearn", "scipy", "matplotlib", "jinja2"}
+_TRAINING_EXTRA = {"torch", "transformers", "onnx", "sklearn", "scipy", "matplotlib", "jinja2"}
 
 app = typer.Typer(
     name="sightrank",

@@ -1,7 +1,7 @@
 """The spec: a TOML file that says what the data is and what to train on it."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -87,12 +87,17 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
         raise Invalid(f"{path} is not a readable TOML file: {error}") from None
     for override in overrides:
         _override(tree, override)
+    return parse_spec(tree, path.absolute().parent, str(path))
+
+
+def parse_spec(tree: Mapping[str, Any], folder: Path, name: str) -> Spec:
+    """Checks a spec's sections, and resolves its paths against the folder. Errors begin with `name`."""
     try:
         spec = Spec.model_validate(tree)
     except ValidationError as error:
         faults = "; ".join(_describe(fault["loc"], fault["type"], fault["msg"]) for fault in error.errors())
-        raise Invalid(f"{path}: {faults}") from None
-    return _resolved(spec, path.absolute().parent)
+        raise Invalid(f"{name}: {faults}") from None
+    return _resolved(spec, folder)
 
 
 def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
