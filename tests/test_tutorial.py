@@ -47,8 +47,19 @@ def test_the_tutorial_and_the_clients_example_run_as_written(tmp_path, backbones
 
     said, scored = output.read_text(), read_rows(tmp_path / "scored.csv")
     assert "CHECK" not in said
+    assert "The model is better than old_pctr" in said
+    assert "The canary is worse: its revenue per request" in said
     assert re.search(r'"ad_id":"spring-sale","visual_ids":\[\d', said)
     assert re.search(r'"unknown_ads":\[\].*"ad_id":"spring-sale","rank":[12]', said)
-    assert len(scored) == 2_000
+    assert len(scored) == 5_000
     predicted, observed = (sum(float(row[column]) for row in scored) for column in ("pctr", "click"))
     assert 0.8 < predicted / observed < 1.25
+
+
+def test_the_python_example_goes_from_a_frame_to_a_verdict(tmp_path):
+    code = "\n".join(blocks("python.md", "python"))
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("The model is better than old_pctr")

@@ -71,6 +71,16 @@ def halves(traffic):
     return judge(Deployment("a", None, "b", 0.5), traffic, Span(0, 10 * HOUR))
 
 
+def test_an_a_a_test_of_ever_new_users_errs_at_most_one_time_in_twenty():
+    def errs(seed):
+        shown = 2_000 * np.arange(1, 73)
+        clicks = np.random.default_rng(seed).binomial(2_000, 0.02, (72, 2)).cumsum(0)
+        looks = map(users_alike, shown, clicks / shown[:, None])
+        return any(halves(traffic).verdict in ("better", "worse") for traffic in looks)
+
+    assert np.mean([*map(errs, range(150))]) <= 0.05
+
+
 def test_an_undecided_test_is_decided_by_about_the_traffic_that_it_asks_for():
     early = halves(users_alike(10_000, [0.05, 0.055]))
     assert (early.verdict, early.measure) == ("undecided", "ctr")

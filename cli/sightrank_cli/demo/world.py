@@ -89,8 +89,11 @@ class World:
         taste = self.colour_tastes[users, colours] + self.shape_tastes[users, shapes]
         return sigmoid(taste + appeal - 0.4 * devices - 2)
 
-    def write(self, folder: Path, rows: int = 60_000) -> Path:
-        """Writes the pictures, the catalogue, a week's log and a spec, and returns the spec's path."""
+    def write(self, folder: Path, rows: int = 60_000, old_pctr: bool = False) -> Path:
+        """Writes the pictures, the catalogue, a week's log and a spec, and returns the spec's path.
+
+        `old_pctr` adds the predictions of a model that knows each ad's click rate, but no user's taste.
+        """
         (folder / "pictures").mkdir(parents=True, exist_ok=True)
         with (folder / "ads.csv").open("w", newline="") as file:
             writer = csv.writer(file)
@@ -103,10 +106,17 @@ class World:
         )
         clicks = self.random.random(rows) < self.click_rates(users, ads, devices)
         times = np.linspace(1_767_225_600, 1_767_830_400, rows).astype(int)
+        log = {
+            "time": times,
+            "user_id": np.take(self.users, users),
+            "ad_id": np.take([ad.ad_id for ad in self.ads], ads),
+            "device": np.take(DEVICES, devices),
+            "click": clicks.astype(int),
+        }
+        if old_pctr:
+            everyone = np.ix_(range(len(self.users)), range(len(self.ads)), range(len(DEVICES)))
+            log["old_pctr"] = self.click_rates(*everyone).mean(0)[ads, devices].round(4)
         with (folder / "clicks.csv").open("w", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(["time", "user_id", "ad_id", "device", "click"])
-            for time, user, index, device, click in zip(times, users, ads, devices, clicks, strict=True):
-                writer.writerow([time, self.users[user], self.ads[index].ad_id, DEVICES[device], int(click)])
+            csv.writer(file).writerows([list(log), *zip(*log.values(), strict=True)])
         (folder / "spec.toml").write_text(SPEC)
         return folder / "spec.toml"
