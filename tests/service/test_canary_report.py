@@ -128,6 +128,10 @@ def start_canary(loop, share):
 def test_the_report_counts_each_impression_once_wherever_its_rows_are(loop):
     start_canary(loop, 0.5)
     assert (canary_report(loop.workspace).verdict, canary_report(loop.workspace).since) == ("undecided", None)
+    first = []
+    while not first or first[0].model != loop.shop.other:  # what comes before the canary's first is left out
+        first, events = visit(loop, [None])
+        loop.send(events)
     users = [*(f"v{number}" for number in range(60)), *[None] * 30]
     earlier, events = visit(loop, users)
     loop.send(events[:180])
@@ -141,8 +145,8 @@ def test_the_report_counts_each_impression_once_wherever_its_rows_are(loop):
     loop.send([Event("click", earlier[-1].request_id, "ad2")])  # after its window
     loop.step()
 
-    report, served = canary_report(loop.workspace), [*zip(users * 2, earlier + later, strict=True)]
-    served = served[[answer.model for _, answer in served].index(loop.shop.other) :]
+    report = canary_report(loop.workspace)
+    served = [*zip([None, *users, *users], first + earlier + later, strict=True)]
     for arm in (report.live, report.canary):
         its = [user or answer.request_id for user, answer in served if answer.model == arm.model]
         counts = (arm.users, arm.requests, arm.impressions, arm.clicks, arm.revenue)

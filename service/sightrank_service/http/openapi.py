@@ -8,7 +8,8 @@ import msgspec
 from fastapi import FastAPI, Path
 
 from sightrank import api
-from sightrank.canary import Arm, CanaryReport, Estimate, Split
+from sightrank.canary import Arm, CanaryReport, Split
+from sightrank.estimate import Estimate
 from sightrank.limits import MAX_AD_CHANGES, MAX_CANDIDATES, MAX_EVENTS
 
 # The examples of requests name no feature, so that they work with any model. They share an ad and a user.
