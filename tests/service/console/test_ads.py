@@ -104,7 +104,7 @@ def test_saving_features_sends_only_those_that_were_edited(console, server):
     }
 
 
-def test_an_ad_is_paused_and_resumed_and_its_page_follows_its_events(console, server):
+def test_an_ad_is_paused_and_resumed_and_its_page_follows_the_server(console, server):
     server.upload("console-run", PICTURE)
     console.look_up("console-run")
     assert console.figures() == {"Impressions": "0", "Clicks": "0", "CTR": "–", "Live correction": "×1.00"}
@@ -112,6 +112,8 @@ def test_an_ad_is_paused_and_resumed_and_its_page_follows_its_events(console, se
     events = [("impression", each) for each in requests] + [("click", requests[0])]
     events = [{"type": kind, "request_id": each, "ad_id": "console-run"} for kind, each in events]
     server.http.post("/v1/events", json={"events": events})
+    server.http.patch("/v1/ads/console-run", json={"features": {"price": 8}})
+    expect(console.field("price")).to_have_value("8")
     expect(console.main.locator("dd")).to_have_text(["4", "1", "25.0%", "×1.00"])
     console.press("Pause")
     expect(console.main.locator(".state")).to_have_text("Paused")

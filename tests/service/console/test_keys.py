@@ -1,5 +1,8 @@
 from playwright.sync_api import expect
 
+from tests.support.browser import watched_page
+from tests.support.console import Console
+from tests.support.processes import Server
 from tests.support.shop import shop_world
 
 
@@ -68,6 +71,23 @@ def test_a_score_key_ranks_and_is_told_why_it_sees_no_ads(console, shared_shop):
     assert len(console.rank()) == 1
     console.follow("Ads", "Not for this key")
     expect(console.main).to_contain_text("scope upload")
+
+
+def test_a_workspace_without_a_model_says_what_to_do(browser, workspace):
+    key = workspace.keys.create("admin")[1]
+    server = Server(workspace.folder, key)
+    try:
+        with watched_page(browser, server.wait().url) as page:
+            (console := Console(page)).connect(key)
+            expect(console.main).to_contain_text("There are no ads yet.")
+            console.follow("Models")
+            expect(console.main).to_contain_text("There are no models yet.")
+            console.follow("Ranking")
+            console.field("Ad ID").fill("a1")
+            console.press("Rank")
+            expect(console.main).to_contain_text("No model is live yet.")
+    finally:
+        server.stop()
 
 
 def test_a_server_that_does_not_answer_can_be_tried_again(console):

@@ -26,10 +26,9 @@ export class FeatureFields {
   node = element("div.fields");
   #fields = new Map();
 
-  /** `types` maps names to types. `values` are an ad's stored features, which may have other names too. */
-  constructor(types, values = {}) {
+  /** `types` maps names to types. */
+  constructor(types = new Map()) {
     this.declare(types);
-    this.show(values);
   }
 
   /** Adds a field for each name that has none. */
@@ -37,7 +36,7 @@ export class FeatureFields {
     types.forEach((type, name) => this.#fields.has(name) || this.#add(name, type));
   }
 
-  /** Shows these values, and takes them as the stored ones. */
+  /** Shows an ad's stored features, which may have other names than those declared. */
   show(values) {
     const stored = new Map(Object.entries(values));
     const typeOf = (value) => (Array.isArray(value) ? "tags" : typeof value);
@@ -48,11 +47,16 @@ export class FeatureFields {
     }
   }
 
+  /** The names and fields whose text differs from the stored value. */
+  get edited() {
+    return [...this.#fields].filter(([, { input, stored }]) => input.value.trim() !== stored.trim());
+  }
+
   /** The values that differ from the stored ones, with null for one that was cleared. `path` is the API's for them. */
   changes(path = "features") {
-    const changed = [...this.#fields].filter(([, { input, stored }]) => input.value.trim() !== stored.trim());
     this.#fields.forEach(({ input }, name) => (input.name = `${path}.${name}`));
-    return Object.fromEntries(changed.map(([name, { input, read }]) => [name, input.value.trim() ? read(input) : null]));
+    const change = ([name, { input, read }]) => [name, input.value.trim() ? read(input) : null];
+    return Object.fromEntries(this.edited.map(change));
   }
 
   /** A control that adds a feature by its name, which the key may not be allowed to list. */

@@ -26,6 +26,7 @@ function noSuchAd(adId) {
 class AdPage {
   #record = {};
   #writes = 0;
+  #features;
   #status = element("span.state");
   #toggle = element("button.quiet");
   #rank = element("a.button.quiet", {}, "Rank it");
@@ -35,6 +36,7 @@ class AdPage {
 
   constructor(session, record) {
     this.path = adPath(record.ad_id);
+    this.#features = new FeatureFields(session.featureTypes("ad"));
     const actions = [session.scores && this.#rank, this.#pauseForm(), ...this.#deleteControls(record.ad_id)];
     this.node = view(
       record.ad_id,
@@ -43,7 +45,7 @@ class AdPage {
         "div.columns",
         {},
         card("Picture", this.#picture, this.#pictureForm()),
-        element("div.stack", {}, card("Results", this.#results), card("Features", this.#featuresForm(session, record))),
+        element("div.stack", {}, card("Results", this.#results), card("Features", this.#featuresForm())),
       ),
       card("Look-alikes", this.#lookAlikes),
     );
@@ -88,6 +90,7 @@ class AdPage {
       ]),
       note("The live correction multiplies the model's pCTR. It is above 1 when the ad gets more clicks than expected."),
     );
+    if (!this.#features.edited.length) this.#features.show(record.features);
     if (image_sha256 !== before.image_sha256 || codebook !== before.codebook) {
       fill(this.#picture, picture(ad_id, image_sha256 !== null, `The picture of ${ad_id}`));
       this.#showLookAlikes(record);
@@ -160,8 +163,8 @@ class AdPage {
     });
   }
 
-  #featuresForm(session, record) {
-    const fields = new FeatureFields(session.featureTypes("ad"), record.features);
+  #featuresForm() {
+    const fields = this.#features;
     const save = element("div.actions", {}, element("button", {}, "Save the features"));
     return onSubmit(element("form", {}, fields.node, fields.adder(), save), async () => {
       const features = fields.changes();

@@ -30,7 +30,7 @@ class RankingPage {
   #results = element("div.lines.results");
   #user = textInput({ name: "user_id", placeholder: "optional" });
   #position = textInput({ inputMode: "numeric", placeholder: "average" });
-  #features = new FeatureFields(new Map());
+  #features = new FeatureFields();
   #add = button("Add a candidate", () => this.#addCandidate("").id.focus());
 
   constructor(session) {
@@ -117,7 +117,7 @@ class RankingPage {
 class Candidate {
   #bid = textInput({ inputMode: "decimal", value: "0.50" });
   #bidType = element("select", {}, new Option("per click", "cpc"), new Option("CPM", "cpm"));
-  #features = new FeatureFields(new Map());
+  #features = new FeatureFields();
   #details = element("details", {}, element("summary", {}, "Features"), this.#features.node);
 
   constructor(adId, remove) {
