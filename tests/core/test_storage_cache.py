@@ -17,7 +17,7 @@ def secured(tmp_path):
 
 def holds(cache, value):
     cache.put({"key": value}, 60)
-    return cache.get("key") == value
+    return cache.get_many(["key"]) == [value]
 
 
 def test_redis_works_with_tls_and_a_password(secured):

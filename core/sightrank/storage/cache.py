@@ -57,10 +57,6 @@ class Cache:
         self.failing = False
         return result
 
-    def get(self, key: str) -> bytes | None:
-        value: bytes | None = self._attempt(lambda client: client.get(f"sightrank:{key}"))
-        return value
-
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         return self._attempt(lambda client: client.mget([f"sightrank:{key}" for key in keys])) or [
             None
