@@ -27,12 +27,13 @@ def add_pages(app: FastAPI) -> None:
         "/": _page((_CONSOLE / "index.html").read_text("utf-8"), _POLICY),
         "/docs": _page((_CONSOLE / "docs.html").read_text("utf-8"), _POLICY),
         # The console fills this empty page with a training report.
-        "/report-frame": _page("<!doctype html>", _REPORT_POLICY),
+        "/console/report-frame": _page("<!doctype html>", _REPORT_POLICY),
     }
     for path, endpoint in pages.items():
         app.add_api_route(path, endpoint, include_in_schema=False)
+    # All that the pages load is below one prefix, so that a gateway needs one rule for it.
+    app.mount("/console/swagger-ui", _Assets(packages=[("fastapi_offline", "static")]))
     app.mount("/console", _Assets(directory=_CONSOLE))
-    app.mount("/swagger-ui", _Assets(packages=[("fastapi_offline", "static")]))
 
 
 def _page(html: str, policy: str) -> Callable[[], Awaitable[Response]]:

@@ -9,7 +9,7 @@ export async function reportView(session, parameters) {
   if (!report) return view("No such report", [], note(`There is no model ${model}. It may have been pruned.`));
   const html = await report.text();
   // The report has inline styles, which the console's policy forbids. The frame's allows those, and no scripts.
-  const frame = element("iframe.report", { src: "report-frame", title: `Training report of ${model}` });
+  const frame = element("iframe.report", { src: "console/report-frame", title: `Training report of ${model}` });
   frame.sandbox = "allow-same-origin";
   frame.addEventListener("load", () => {
     const root = frame.contentDocument.documentElement;
