@@ -40,7 +40,7 @@ class AdPart(nn.Module):
     def forward(self, inputs: Tensors) -> Tensors:
         ads = self.model.fields.reduce(inputs) | self.ad_statistics(inputs)
         tables = self.model.ad_tables(ads, inputs["embeddings"])
-        is_new = (ads["ad_impressions"] == 0).float()
+        is_new = ads["ad_is_new"].float()
         biases = self._calibration.offsets(is_new) / self._calibration.scale + self._bias
         if self._lookalikes and (vectors := appearances(self._spec, ads)) is not None:
             biases = biases + is_new * self._lookalikes.biases(vectors)

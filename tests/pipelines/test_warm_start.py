@@ -8,6 +8,7 @@ import pytest
 import torch
 from msgspec.structs import replace as changed
 
+from sightrank.arrays import sigmoid
 from sightrank.errors import Conflict, Invalid
 from sightrank.registry.model_card import model_card
 from sightrank.registry.promotion import promote
@@ -23,6 +24,7 @@ from sightrank_training.ctr.learner import Learner
 from sightrank_training.ctr.models.kinds import build_model
 from tests.support.simulation import (
     QUICK,
+    clicked,
     impressions,
     joined,
     predictions,
@@ -249,3 +251,23 @@ def test_a_warm_start_moves_every_kept_row_to_its_new_number(parent, tmp_path):
     )
     new = after["ad", "300"]
     assert (centres[new].abs().max(), precisions[new].unique().tolist()) == (0, [1])
+
+
+def test_a_few_new_ads_cannot_rescale_what_thousands_taught_of_a_feature(tmp_path):
+    def log_of(rows, ads, day, effect):
+        log = impressions(rows, seed=day, day=day, users=[0], ads=ads)
+        log["quality"], luck = np.sin(log["ad"]), 0.5 * np.cos(7 * log["ad"])
+        return clicked(log, sigmoid(-3 + effect * log["quality"] + luck))
+
+    features, learner, slopes = {"quality": {"side": "ad", "type": "number"}}, None, []
+    fresh = log_of(300, range(5_000, 5_300), 2, 0.5)
+    # By chance, the next day's ten ads go against the rule.
+    for log in (log_of(100_000, range(2_000), 0, 0.5), log_of(40_000, range(3_000, 3_010), 1, -0.2)):
+        with training_data_for(tmp_path, log, features=features, train={}) as data:
+            trainer = replace(trainer_for(data), parent=learner)
+            learner, _ = trainer.final(trainer.trial(data.rows), data.rows)
+        with training_data_for(tmp_path, fresh, features=features) as data:
+            pctr = predictions(learner, trainer_for(data), data.rows).pctr
+        slopes.append(np.polyfit(fresh["quality"], np.log(pctr / (1 - pctr)), 1)[0])
+    assert slopes[0] == pytest.approx(0.5, abs=0.1)
+    assert slopes[1] > 0.6 * slopes[0]

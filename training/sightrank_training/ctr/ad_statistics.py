@@ -10,7 +10,7 @@ from sightrank_training.tensors import Tensors
 
 
 class AdStatistics(nn.Module):
-    """Gives `ad_impressions` [A], 0 for a new ad, and `ad_crosses`: which common values each ad has."""
+    """Gives `ad_impressions` and `ad_is_new` [A], and `ad_crosses`: which common values each ad has."""
 
     impressions: Tensor
     crossed: Tensor
@@ -28,7 +28,8 @@ class AdStatistics(nn.Module):
         self.register_buffer("crossed", torch.from_numpy(common))
 
     def forward(self, ads: Tensors) -> Tensors:
-        statistics = {"ad_impressions": self.impressions[ads["ad_categories"][:, 0].long()]}
+        impressions = self.impressions[ads["ad_categories"][:, 0].long()]
+        statistics = {"ad_impressions": impressions, "ad_is_new": impressions == 0}
         if len(self.crossed):
             tokens = torch.cat([ads[name].flatten(1) for name in ads if name in self._token_tensors], 1)
             statistics["ad_crosses"] = (tokens[:, :, None] == self.crossed).float().sum(1).clamp(max=1)

@@ -59,6 +59,11 @@ class Learner(nn.Module):
     def device(self) -> torch.device:
         return self.bias.device
 
+    @property
+    def is_continued(self) -> bool:
+        """Whether an earlier model is its prior."""
+        return self.posterior.prior is not None
+
     def effects_by_position(self) -> Array:
         """What each of a block's `position` values adds to a logit. An unseen one takes the nearest seen."""
         bias, average = self.position_bias.detach().double().cpu().numpy(), self.calibration.average_position

@@ -13,8 +13,6 @@ from sightrank_training.ctr.predicting import score
 
 QUICK_SAMPLE_ROWS, SAMPLE_ROWS = 40_000, 120_000
 
-_PERIODS = 8
-
 
 def set_level(
     learner: Learner,
@@ -40,7 +38,7 @@ def at_their_times(validation: Scored, learner: Learner, batcher: Batcher, held:
     if not is_earlier.any():
         return validation
     sample = score(learner, batcher, rows.thinned(QUICK_SAMPLE_ROWS / rows.summary.rows), counted=True)
-    starts = period_starts(sample.time, _PERIODS)
+    starts = period_starts(sample.time)
     _, shown, clicks = rows.tally(starts)
     logits, weight = sample.logged_logits(learner.calibration), sample.rows.weight
     periods, theirs = (periods_of(each.time, starts) for each in (sample, validation))

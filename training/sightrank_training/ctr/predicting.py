@@ -15,12 +15,12 @@ from sightrank_training.ctr.lookalikes import Lookalikes, appearances
 from sightrank_training.tensors import Tensors, tensors
 
 _BATCH_ROWS = 4_096
-_LOOKALIKE_ROWS, _PERIODS = 200_000, 8
+_LOOKALIKE_ROWS = 200_000
 
 
 def _newness(learner: Learner, ads: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
     """Which ads are new, and what their lookalikes add to their logits."""
-    is_new, added = ads["ad_impressions"] == 0, torch.zeros(len(ads["ad_impressions"]))
+    is_new, added = ads["ad_is_new"], torch.zeros(len(ads["ad_is_new"]))
     if learner.lookalikes and (vectors := appearances(learner.spec, ads)) is not None:
         added[is_new] = learner.lookalikes.biases(vectors[is_new])
     return is_new, added
@@ -67,8 +67,8 @@ def find_lookalikes(
     vectors = appearances(learner.spec, tensors(rows_of(batcher.reduced_ads, ads)))
     assert vectors is not None
     # Each period gets its own level, so that a season is not taken for its ads' appeal.
-    starts = period_starts(scored.time, _PERIODS if rows.has_days else 1)
-    as_new = scored.level_free(learner.calibration, *starts[1:])._replace(ad=places)
+    cuts = period_starts(scored.time)[1:] if rows.has_days else ()
+    as_new = scored.level_free(learner.calibration, *cuts)._replace(ad=places)
     looks = [(each.encoders, each.spec.names(type="sentence")) for each in (learner, parent or learner)]
     earlier = parent.lookalikes if parent and looks[0] == looks[1] else None
     return Lookalikes.of(vectors, as_new, earlier)

@@ -32,6 +32,7 @@ _TOWER_EPOCHS, _TOWER_BATCH = 1.5, 2_048
 _SMALL_LOG_ROWS = 200_000
 _CHECKS = 10
 _POSITION_PRIOR, _WEEK_PRIOR = 0.5, 2.0
+_SCALE_DRIFT = 0.02
 _WEEK, _WEEKS = 7 * DAY, 104
 
 
@@ -85,6 +86,15 @@ def _evidence_of_content(learner: Learner, rows: Selection) -> torch.Tensor:
         return torch.ones(len(rows.dataset.ads))
     rate = rows.summary.clicks / rows.summary.shown
     return torch.from_numpy(1 / (1 + ID_BIAS_SCALE**2 * rate * (1 - rate) * (repeats(rows) - 1))).float()
+
+
+def _is_layer(name: str) -> bool:
+    return name.endswith(("weight", ".bias"))
+
+
+def _scales(learner: Learner, model: CtrModel) -> list[torch.Tensor]:
+    """The few parameters that each scale many of the table's weights."""
+    return [learner.posterior.log_scale, *(p for name, p in model.named_parameters() if not _is_layer(name))]
 
 
 class Check(TypedDict):
@@ -155,6 +165,9 @@ class TrainingLoop:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         rates = [group["lr"] for group in optimizer.param_groups]
         batches, table_rate = self._batches(steps), model.recipe.table_rate * self._plan.pace**0.5
+        # A continued model's scales stay near their start, or they would undo the table's prior: a day's
+        # few new ads could then rescale all that earlier ones had taught.
+        anchors = [(p, p.detach().clone()) for p in _scales(learner, model) if learner.is_continued]
         with progress(title, steps) as advance:
             for step, batch in enumerate(batches):
                 self._step += 1
@@ -166,6 +179,7 @@ class TrainingLoop:
                 optimizer.zero_grad()
                 penalty = _POSITION_PRIOR * learner.position_bias.square().sum()
                 penalty += _WEEK_PRIOR * self._week_bias.square().sum()
+                penalty += sum((p - start).square().sum() for p, start in anchors) / (2 * _SCALE_DRIFT**2)
                 (self._rows.summary.rows * loss + penalty).backward()
                 average_gradients([*parameters, sample.z])
                 optimizer.step()
@@ -179,7 +193,7 @@ class TrainingLoop:
         """A continued model keeps its batch statistics, which a few rows would otherwise replace."""
         if not model.training or self._step == 1:
             for module in model.train().modules():
-                if isinstance(module, torch.nn.BatchNorm1d) and self._learner.posterior.prior is not None:
+                if isinstance(module, torch.nn.BatchNorm1d) and self._learner.is_continued:
                     module.eval()
         return model
 
@@ -194,7 +208,7 @@ class TrainingLoop:
         logits = logits.float() + learner.bias
         position_effects = learner.position_bias.index_select(0, inputs["position"].long())
         # Better ads get better slots, so a row whose ad is hidden would credit its slot with the ad's appeal.
-        is_new = (batch.ads["ad_impressions"] == 0)[inputs["candidate_rows"]]
+        is_new = batch.ads["ad_is_new"][inputs["candidate_rows"]]
         logits = logits + torch.where(is_new, position_effects.detach(), position_effects)
         # Sampling the non-clicks raised the odds by 1 / rate; the model itself learns the true ones.
         logits = logits - inputs["rate"].log()
@@ -220,13 +234,10 @@ class TrainingLoop:
 
     def _optimizer(self, model: CtrModel, steps: int) -> torch.optim.AdamW:
         """Dense layers have no prior, so they get weight decay, scaled to the length of the training."""
-        learner = self._learner
-        own, recipe = dict(model.named_parameters()), model.recipe
-        layers = [p for name, p in own.items() if name.endswith(("weight", ".bias"))]
-        scalars: list[torch.Tensor] = [p for name, p in own.items() if not name.endswith(("weight", ".bias"))]
-        scalars += [learner.bias, learner.position_bias, learner.posterior.log_scale, self._week_bias]
-        is_continued = learner.posterior.prior is not None
-        decay = 0 if is_continued else recipe.decay / (recipe.layer_rate * max(steps, _MIN_STEPS))
+        learner, recipe = self._learner, model.recipe
+        layers = [p for name, p in model.named_parameters() if _is_layer(name)]
+        scalars = [*_scales(learner, model), learner.bias, learner.position_bias, self._week_bias]
+        decay = 0 if learner.is_continued else recipe.decay / (recipe.layer_rate * max(steps, _MIN_STEPS))
         groups = [
             {"params": scalars, "lr": _SCALAR_RATE},
             {"params": layers, "lr": recipe.layer_rate, "weight_decay": decay},

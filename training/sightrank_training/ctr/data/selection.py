@@ -28,7 +28,7 @@ def _shown(block: Arrays) -> Array:
     return unsampled(block["click"], block["weight"], block["rate"])[1]
 
 
-def period_starts(times: Array, count: int) -> Array:
+def period_starts(times: Array, count: int = 8) -> Array:
     """Cuts time into up to `count` periods with about as many of these times in each. Ties stay together."""
     return np.unique(np.quantile(times, np.arange(count) / count, method="lower"))
 

@@ -36,7 +36,7 @@ class Factorized(DotProduct):
             self.recipe = replace(_WITH_TOWER if self.tower else self.recipe, user_dropout=0.2)
 
     def ad_part(self, fields: Tensor, ads: Tensors) -> Tensors:
-        ad, is_new = fields.sum(1), (ads["ad_impressions"] == 0).float()[:, None]
+        ad, is_new = fields.sum(1), ads["ad_is_new"].float()[:, None]
         bias, vector = ad[:, :1], ad[:, 1:-1]
         # The request's first vector column also scales the ad's bias: some users follow popularity more.
         first, total_bias = vector[:, :1] + bias, bias + is_new * ad[:, -1:]

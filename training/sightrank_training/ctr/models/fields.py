@@ -63,7 +63,7 @@ class Fields(nn.Module):
         """[A, F, W], with the ID's field first. A new ad's other fields are scaled by a learnt gain."""
         parts = self._embed("ad", ads, table) + ([self.picture(ads, table)[:, None]] if self.picture else [])
         fields, impressions = torch.cat(parts, 1), ads["ad_impressions"]
-        is_new = (impressions == 0).float()[:, None]
+        is_new = ads["ad_is_new"].float()[:, None]
         popularity = self.popularity(impressions.log1p()) * (1 - is_new) @ self.blocks["popularity"].of(table)
         content = fields[:, 1:] * (1 + is_new * self.new_ad_gain)[:, None]
         return torch.cat([fields[:, :1] + popularity[:, None], content], 1)
