@@ -18,6 +18,7 @@ NAMES = [
     "training",
     "commands",
     "joining",
+    "month",
     "accuracy",
     "clicks",
     "closed_loop",

@@ -23,6 +23,7 @@ TESTS = {
     "full": ("full.toml", [], False),
     "pictures": ("visual.toml", [], False),
     "pictures-as-uploads": ("visual.toml", [], True),
+    "pictures-siglip": ("visual.toml", ["codebook.image_model=google/siglip-base-patch16-224"], False),
     "no-pictures": ("visual.toml", ["model.visual=false"], False),
 }
 SEEDS = 3

@@ -1,4 +1,4 @@
-"""The joiner, on simulated traffic: its speed, its losses at full load, and what a month of rows costs."""
+"""The joiner, on simulated traffic: its speed, its losses at full load, and what the correction costs."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 from threading import Event as Flag
 from threading import Thread
@@ -18,21 +19,18 @@ from benchmarks.harness import (
     DRIVER_CORE,
     SERVER_CORE,
     http_requests,
-    interleaved,
     pinned,
-    seconds_each,
     sightrank,
     wrk,
 )
 from benchmarks.pipelining import answers
 from benchmarks.workload import bodies
 from sightrank.api import Event, EventBatch
-from sightrank.clock import HOUR
-from tests.support.clock import Clock
-from tests.support.processes import children, eventually, run, run_json
+from tests.support.processes import children, eventually
 from tests.support.stores import S3, Postgres, Site
 
 RATE, LOAD_SECONDS, RECORD_BYTES, CLICK_RATE = 2_000, 60, 50_000_000, 0.03
+_PAIRS = 60
 
 
 class _Answer(msgspec.Struct):
@@ -42,8 +40,8 @@ class _Answer(msgspec.Struct):
 class Traffic:
     """Requests of 100 candidates from ever new users, and the events of some of each one's candidates."""
 
-    def __init__(self, server, key):
-        self._server, self._key, self._random, self._sent = server, key, random.Random(0), 0
+    def __init__(self, server, key, first_user=0):
+        self._server, self._key, self._random, self._sent = server, key, random.Random(first_user), first_user
         self._bodies = bodies(100)
         self._ads = [[each["ad_id"] for each in json.loads(body)["candidates"]] for body in self._bodies]
 
@@ -76,7 +74,6 @@ def measure(workloads):
             with _site(workloads, stores, record_max_bytes=RECORD_BYTES) as site:
                 yield f"{stores}: {RATE:,} requests/s, {kills} joiners killed", _under_load(site, kills)
     yield "the live correction costs", _correction_cost(workloads)
-    yield from _a_month(workloads)
 
 
 @contextmanager
@@ -96,17 +93,17 @@ def _site(workloads, stores, **settings):
         yield site
 
 
-def _is_joined(workspace):
+def is_joined(workspace):
     return not workspace.inbox.backlog(time.time() + 1e9, ["new", "waiting"], 1_000)
 
 
-def _speed(site, slots, count=120_000):
+def _speed(site, slots, count=240_000):
     traffic = Traffic(site.servers[0], site.shop.key)
     events = [event for _ in range(count // slots // 500) for event in traffic.events(500, slots)]
     time.sleep(2)
     started = time.perf_counter()
     traffic.post(events)
-    eventually(partial(_is_joined, site.workspace), 120)
+    eventually(partial(is_joined, site.workspace), 120)
     return f"{len(events) / (time.perf_counter() - started):,.0f}/s"
 
 
@@ -150,12 +147,12 @@ def _correction_cost(workloads):
                 traffic.post(traffic.events(50, 20))
 
         (thread := Thread(target=keep_showing)).start()
-        costs = interleaved(
-            {server: partial(_cpu_per_request, server, requests) for server in (on, off)}, rounds=15
-        )
+        # Each pair is close in time, since the machine's speed drifts by more than the cost.
+        ratios = [_cpu_per_request(off, requests) / _cpu_per_request(on, requests) for _ in range(_PAIRS)]
         stop.set()
         thread.join()
-    return f"{1 - costs[off] / costs[on]:.1%} of the scorer's CPU, at 100 candidates"
+    error = 2 * stdev(ratios) / len(ratios) ** 0.5
+    return f"{1 - fmean(ratios):.1%} ± {error:.1%} of the scorer's CPU, at 100 candidates"
 
 
 def _cpu_per_request(server, requests):
@@ -166,35 +163,5 @@ def _cpu_per_request(server, requests):
         )
 
     before, answered = used(), server.metric("candidates_count")
-    wrk(server.port, requests, seconds=2)
+    wrk(server.port, requests)
     return (used() - before) / (server.metric("candidates_count") - answered)
-
-
-def _a_month(workloads):
-    """Each day has 48,000 impressions."""
-    deployment = workloads.deployment("default").copy("joining")
-    clock, folder = Clock(deployment.folder), deployment.folder
-    build = partial(run_json, folder, "events", "build", "--out", folder / "log", **clock.variables)
-    settings = [
-        "--warm-start",
-        f"--set=data.log={folder / 'log'}",
-        "--set=train.epochs=1",
-        "--set=train.batch_size=4096",
-    ]
-    retrain = partial(run, folder, "train", workloads.tag_spec(), *settings, check=False, **clock.variables)
-    with sightrank(deployment, "--role", "score", shed_after_ms=1_000, **clock.variables) as server:
-        traffic = Traffic(server, deployment.key)
-        for day in range(1, 31):
-            for _ in range(24):
-                traffic.post(traffic.events(100, 20))
-                time.sleep(0.05)
-                clock.advance(HOUR)
-            eventually(partial(_is_joined, deployment.workspace()), 60)
-            building = seconds_each(build)
-            if day in (1, 2, 29, 30):
-                training = seconds_each(retrain)
-                if day % 2 == 0:
-                    yield (
-                        f"day {day}: events build; train --warm-start",
-                        f"{building:.1f} s; {training:.1f} s",
-                    )

@@ -156,3 +156,17 @@ def test_a_spec_that_names_no_text_model_keeps_the_live_models(shop):
         assert data.trainer(data.dataset.spec).encoders == model_card(workspace).encoders
     other = load_spec(unnamed, ["codebook.text_model=another"])
     assert with_live_text_model(workspace, other).codebook.text_model == "another"
+
+
+def test_what_the_demos_model_served_is_left_out_of_a_real_models_log(workspace, tmp_path, clock):
+    quick, served = ["model.visual=false", "train.epochs=1"], []
+    for folder in (workspace.folder / "demo", tmp_path / "own"):
+        spec = World(30, 20).write(folder, 2_000)
+        train(workspace, load_spec(spec, quick), False, True)
+        loop = Loop(Shop(None, workspace.folder, "", "", ""), clock)
+        served.append(loop.score(["ad1"]).request_id)
+        loop.send([Event("impression", served[-1], "ad1")])
+        loop.step()
+    clock.advance(DAY)
+    assert loop.build().lost == 0
+    assert [row["request_id"] for row in built(loop.log)] == served[1:]
