@@ -10,12 +10,16 @@ CanaryVerdict = Literal["better", "worse", "same", "undecided", "uneven_split"]
 
 
 class Arm(msgspec.Struct, frozen=True):
-    """One side of the test. `requests` are those that showed an ad. Each anonymous one is a user."""
+    """One side of the test. `fill_rate` is the share of its requests that showed an ad.
+
+    `users` are those who saw one. Each anonymous request is a user.
+    """
 
     model: str
     share: float
     users: int
     requests: int
+    fill_rate: float
     impressions: int
     clicks: int
     revenue: float
@@ -24,10 +28,9 @@ class Arm(msgspec.Struct, frozen=True):
 
 
 class Split(msgspec.Struct, frozen=True):
-    """The canary's share of the users and of the requests, and whether both are within chance of its due."""
+    """The canary's share of the requests, and whether that is within chance of its due."""
 
     expected: float
-    users: float | None
     requests: float | None
     is_even: bool
 
@@ -35,8 +38,7 @@ class Split(msgspec.Struct, frozen=True):
 class CanaryReport(msgspec.Struct, frozen=True):
     """The canary against the live model. A change is a share of the live model's figure.
 
-    `total_revenue_change` scales both arms to the same share of users, so it allows for requests that showed
-    no ad. The verdict goes by `measure`. `more_requests` is about how many more an undecided test needs.
+    The verdict goes by `measure`. `more_requests` is about how many more an undecided test needs.
     """
 
     verdict: CanaryVerdict
@@ -49,5 +51,4 @@ class CanaryReport(msgspec.Struct, frozen=True):
     split: Split
     ctr_change: Estimate | None
     revenue_per_request_change: Estimate | None
-    total_revenue_change: Estimate | None
     more_requests: int | None

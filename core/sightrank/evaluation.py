@@ -8,7 +8,7 @@ import numpy as np
 
 from sightrank.arrays import Array
 
-_Z_95 = 1.96
+Z_95 = 1.96
 
 
 class Metrics(TypedDict):
@@ -94,9 +94,9 @@ def measure(rows: Predictions) -> Metrics:
         gauc=auc_by_weights(known, known.user)(known.weight),
         logloss=loss if shown else None,
         calibration=ratio,
-        auc_margin=None if area is None else _Z_95 * _auc_error(area, clicks, shown - clicks),
-        logloss_margin=_Z_95 * math.sqrt(loss_variance / shown) if clicks else None,
-        calibration_margin=ratio and _Z_95 * ratio * math.sqrt(max(1 / clicks - 1 / shown, 0)),
+        auc_margin=None if area is None else Z_95 * _auc_error(area, clicks, shown - clicks),
+        logloss_margin=Z_95 * math.sqrt(loss_variance / shown) if clicks else None,
+        calibration_margin=ratio and Z_95 * ratio * math.sqrt(max(1 / clicks - 1 / shown, 0)),
     )
 
 

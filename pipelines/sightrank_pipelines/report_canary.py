@@ -2,7 +2,7 @@
 
 from sightrank.canary import CanaryReport
 from sightrank.storage.workspace import Workspace
-from sightrank_service.feedback.canary_report import canary_report
+from sightrank_service.feedback.canary.report import canary_report
 from sightrank_service.feedback.joiner import Joiner
 from sightrank_service.joining import second_opinions
 

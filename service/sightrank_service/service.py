@@ -45,7 +45,10 @@ class Service:
         self.records = Records(workspace, self.feed, corrections_of)
         self._stores = ThreadPool("the store", 8, 256, self.feed.database_answers)
         self._stop = Event()
-        self._recorder = Thread(target=self.engine.recorder.run, args=[self._stop], daemon=True)
+        self._writers = [
+            Thread(target=each.run, args=[self._stop], daemon=True)
+            for each in (self.engine.recorder, self.engine.arms)
+        ]
         self._add_gauges()
         LiveFigures(workspace, self.feed).add_gauges(self.metrics)
 
@@ -55,14 +58,16 @@ class Service:
         self.feed.sync()
 
     def start(self) -> None:
-        self._recorder.start()
+        for writer in self._writers:
+            writer.start()
         listen = partial(self.workspace.cache.listen, self.feed.wake.set)
         for work in (self.feed.follow, listen, self._keep_loading, self._keep_sharing_gauges):
             Thread(target=work, args=[self._stop], daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
-        self._recorder.join(timeout=10)
+        for writer in self._writers:
+            writer.join(timeout=5)
 
     @property
     def ready(self) -> bool:

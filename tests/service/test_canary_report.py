@@ -13,28 +13,34 @@ from sightrank.clock import HOUR
 from sightrank.errors import Conflict
 from sightrank.registry.promotion import promote, rollback
 from sightrank.storage.deployments import Deployment
+from sightrank_service.feedback.canary.report import canary_report, judge
 from sightrank_service.feedback.canary.traffic import Span, Traffic
-from sightrank_service.feedback.canary_report import canary_report, judge
 from sightrank_service.feedback.impression_rows import write_files
 from tests.support.processes import run
 
 
 def hourly_reports(seed, share, hours, users=1_000, lift=1.0, fill=1.0, ctr=0.03):
-    """Users return, and differ widely in how often they come, how much they click and what a click costs."""
+    """Users return, and differ widely in how often they come, how much they click and what a click costs.
+
+    `fill` is the share of the users who see ads or, as a pair, of each arm's requests that show one.
+    """
     random = np.random.default_rng(seed)
     is_canary, visits = random.random(users) < share, random.lognormal(-1.5, 1.3, users)
     rates = (ctr * random.gamma(1, 1, users) * np.where(is_canary, lift, 1)).clip(0, 1)
-    prices, (requests, clicks) = random.lognormal(0, 0.7, users), np.zeros((2, users))
+    prices, (scored, requests, clicks) = random.lognormal(0, 0.7, users), np.zeros((3, users))
+    fills = np.take(fill, is_canary.astype(int)) if np.ndim(fill) else random.random(users) < fill
     for hour in range(1, hours + 1):
-        new = random.poisson(visits * np.where(is_canary, fill, 1))
-        requests, clicks = requests + new, clicks + random.binomial(new, rates)
+        new = random.binomial(asked := random.poisson(visits), 1.0 * fills)
+        scored, requests, clicks = scored + asked, requests + new, clicks + random.binomial(new, rates)
         columns = is_canary, np.zeros(users, bool), np.ones(users), requests, requests, clicks, clicks
         traffic = Traffic(*(column[requests > 0] for column in (*columns, clicks * prices)))
-        yield judge(Deployment("a", None, "b", share), traffic, Span(0, hour * HOUR))
+        yield judge(
+            Deployment("a", None, "b", share), traffic, np.bincount(is_canary, scored), Span(0, hour * HOUR)
+        )
 
 
-@pytest.mark.parametrize("share", [0.05, 0.5])
-def test_an_a_a_test_that_is_looked_at_every_hour_errs_at_most_one_time_in_twenty(share):
+@pytest.mark.parametrize(("share", "fill"), [(0.05, 1.0), (0.5, 0.5), (0.5, (0.3, 0.3))])
+def test_an_a_a_test_that_is_looked_at_every_hour_errs_at_most_one_time_in_twenty(share, fill):
     def errs(report):
         changes = filter(None, (report.ctr_change, report.revenue_per_request_change))
         return report.verdict != "undecided" or any(change.excludes(0) for change in changes)
@@ -45,7 +51,7 @@ def test_an_a_a_test_that_is_looked_at_every_hour_errs_at_most_one_time_in_twent
         variance = rate * (1 - rate) * (1 / live.impressions + 1 / canary.impressions)
         return abs(canary.clicks / canary.impressions - live.clicks / live.impressions) > 1.96 * variance**0.5
 
-    tests = [list(hourly_reports(seed, share, hours=48)) for seed in range(150)]
+    tests = [list(hourly_reports(seed, share, hours=48, fill=fill)) for seed in range(150)]
     assert np.mean([any(map(errs, looks)) for looks in tests]) <= 0.05
     assert np.mean([any(map(naive_test_errs, looks)) for looks in tests]) > 0.4
 
@@ -55,7 +61,7 @@ def test_a_real_difference_is_found_and_its_interval_holds_it(lift, verdict):
     for seed in range(5):
         *_, last = hourly_reports(seed, 0.5, hours=24, users=40_000, lift=lift)
         assert (last.verdict, last.measure) == (verdict, "revenue_per_request")
-        for change in (last.ctr_change, last.revenue_per_request_change, last.total_revenue_change):
+        for change in (last.ctr_change, last.revenue_per_request_change):
             assert change.low < lift - 1 < change.high
         assert last.live.ctr.low < 0.03 < last.live.ctr.high
 
@@ -67,8 +73,8 @@ def users_alike(users, rates):
     return Traffic(is_canary, ones < 0, counts, ones, ones, 1.0 * clicks, 0 * ones, 0 * ones)
 
 
-def halves(traffic):
-    return judge(Deployment("a", None, "b", 0.5), traffic, Span(0, 10 * HOUR))
+def halves(traffic, scored=(0, 0)):
+    return judge(Deployment("a", None, "b", 0.5), traffic, np.array(scored), Span(0, 10 * HOUR))
 
 
 def test_an_a_a_test_of_ever_new_users_errs_at_most_one_time_in_twenty():
@@ -102,11 +108,18 @@ def test_one_robot_neither_makes_a_verdict_nor_hides_one():
     assert "count only a part: 1." in report.notes[-1]
 
 
-def test_a_canary_that_earns_more_from_fewer_requests_is_not_called_better():
-    *_, report = hourly_reports(0, 0.5, hours=24, users=40_000, lift=1.3, fill=0.5)
-    assert (report.verdict, report.split.is_even) == ("uneven_split", False)
-    assert report.revenue_per_request_change.low > 0 > report.total_revenue_change.high
-    assert "total revenue" in report.summary
+@pytest.mark.parametrize(("lift", "fill", "verdict"), [(1.3, (1, 0.5), "worse"), (0.9, (0.5, 0.9), "better")])
+def test_requests_that_show_no_ad_count_against_their_arm(lift, fill, verdict):
+    *_, report = hourly_reports(0, 0.5, hours=24, users=40_000, lift=lift, fill=fill)
+    assert (report.verdict, report.split.is_even) == (verdict, True)
+    assert (report.live.fill_rate, report.canary.fill_rate) == pytest.approx(fill, abs=0.01)
+    change = report.revenue_per_request_change
+    assert change.low < lift * fill[1] / fill[0] - 1 < change.high
+
+
+def test_a_canary_that_some_scorer_lacks_gets_no_verdict():
+    report = halves(users_alike(10_000, [0.05, 0.1]), scored=(20_000, 10_000))
+    assert (report.verdict, report.split.requests) == ("uneven_split", pytest.approx(1 / 3))
 
 
 def visit(loop, users, clicks_on=lambda model: True):
@@ -128,10 +141,6 @@ def start_canary(loop, share):
 def test_the_report_counts_each_impression_once_wherever_its_rows_are(loop):
     start_canary(loop, 0.5)
     assert (canary_report(loop.workspace).verdict, canary_report(loop.workspace).since) == ("undecided", None)
-    first = []
-    while not first or first[0].model != loop.shop.other:  # what comes before the canary's first is left out
-        first, events = visit(loop, [None])
-        loop.send(events)
     users = [*(f"v{number}" for number in range(60)), *[None] * 30]
     earlier, events = visit(loop, users)
     loop.send(events[:180])
@@ -140,18 +149,19 @@ def test_the_report_counts_each_impression_once_wherever_its_rows_are(loop):
     loop.send(events)
     loop.step(2 * HOUR)
     later, more = visit(loop, users)
-    loop.score(["ad1"], "saw nothing")
+    unfilled = loop.score(["ad1"], "saw nothing").model
     loop.send([*events, *more, Event("impression", "made up", "ad1")])
     loop.send([Event("click", earlier[-1].request_id, "ad2")])  # after its window
     loop.step()
 
     report = canary_report(loop.workspace)
-    served = [*zip([None, *users, *users], first + earlier + later, strict=True)]
+    served = [*zip(2 * users, earlier + later, strict=True)]
     for arm in (report.live, report.canary):
         its = [user or answer.request_id for user, answer in served if answer.model == arm.model]
+        scored = len(its) + (arm.model == unfilled)
         counts = (arm.users, arm.requests, arm.impressions, arm.clicks, arm.revenue)
-        assert counts == (len(set(its)), len(its), 2 * len(its), len(its), 2 * len(its))
-        assert (arm.ctr.value, arm.revenue_per_request.value) == (0.5, 2)
+        assert counts == (len(set(its)), scored, 2 * len(its), len(its), 2 * len(its))
+        assert (arm.ctr.value, arm.revenue_per_request.value) == (0.5, pytest.approx(2 * len(its) / scored))
     assert "may still come" in report.notes[-1]
 
 

@@ -37,6 +37,7 @@ class Loop:
 
         answers = asyncio.run(together())
         self.service.engine.recorder.flush()
+        self.service.engine.arms.flush()
         return answers
 
     def score(self, ad_ids, user_id="u1", **options):

@@ -51,15 +51,14 @@ def report(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 def _described(found: "CanaryReport") -> str:
     def row(name: str, arm: "Arm") -> tuple[object, ...]:
         rates = (rate and rate.written(".4g") for rate in (arm.ctr, arm.revenue_per_request))
-        counts = arm.users, arm.requests, arm.impressions, arm.clicks
+        counts = arm.users, arm.requests, f"{arm.fill_rate:.1%}", arm.impressions, arm.clicks
         return name, arm.model, f"{arm.share:.1%}", *counts, *rates
 
     arms = row("live", found.live), row("canary", found.canary)
-    counts = ("arm", "model", "share", "users", "requests", "impressions", "clicks")
+    counts = ("arm", "model", "share", "users", "requests", "filled", "impressions", "clicks")
     changes = (
         ("CTR", found.ctr_change),
         ("Revenue per request", found.revenue_per_request_change),
-        ("Total revenue, at equal shares", found.total_revenue_change),
     )
     lines = [f"Traffic since {date(found.since)}"] if found.since else []
     lines += [table((*counts, "CTR", "revenue per request"), arms), ""]

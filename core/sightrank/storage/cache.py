@@ -58,9 +58,8 @@ class Cache:
         return result
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        return self._attempt(lambda client: client.mget([f"sightrank:{key}" for key in keys])) or [
-            None
-        ] * len(keys)
+        found = self._attempt(lambda client: client.mget([f"sightrank:{key}" for key in keys]))
+        return found or [None] * len(keys)
 
     def put(self, entries: Mapping[str, bytes], seconds: int) -> None:
         def write(client: redis.Redis) -> None:

@@ -1,7 +1,8 @@
 """Which model is live, which came before it, and which is the canary."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -18,6 +19,8 @@ class Deployment(msgspec.Struct, frozen=True):
     canary_share: float = 0.0
     staged: str | None = None
     """A model about to go live: uploads already encode for it."""
+    canary_since: float = 0.0
+    """When the canary got its present share. It is 0 for one that 0.1.0 started."""
 
     @property
     def models(self) -> list[str]:
@@ -25,7 +28,15 @@ class Deployment(msgspec.Struct, frozen=True):
         return [*dict.fromkeys(filter(None, (self.live, self.canary, self.previous, self.staged)))]
 
 
-_promotions = schema.promotions
+class ArmKey(NamedTuple):
+    """One arm of the test that started at `canary_since`, as counted by a worker from when it `began` to."""
+
+    canary_since: float
+    began: float
+    is_canary: bool
+
+
+_promotions, _arms = schema.promotions, schema.arm_requests
 _STANDING = (
     sa.select(_promotions.c.model)
     .where(~_promotions.c.rolled_back)
@@ -33,13 +44,13 @@ _STANDING = (
     .order_by(sa.func.max(_promotions.c.change).desc())
     .limit(2)
 )
-_STATE = sa.select(schema.state.c.canary, schema.state.c.canary_share, schema.state.c.staged)
+_STATE = sa.select(*schema.state.c["canary", "canary_share", "staged", "canary_since"])
 
 
 def read_deployment(connection: sa.Connection) -> Deployment:
     live, previous, *_ = [*connection.scalars(_STANDING), None, None]
-    canary, share, staged = connection.execute(_STATE).one()
-    return Deployment(live, previous, canary, share or 0.0, staged)
+    canary, share, staged, since = connection.execute(_STATE).one()
+    return Deployment(live, previous, canary, share or 0.0, staged, since or 0.0)
 
 
 class Deployments:
@@ -52,9 +63,13 @@ class Deployments:
         with self._database.connect() as connection:
             return read_deployment(connection)
 
-    def canary_since(self) -> float:
-        """When the canary got its present share. It is 0 for one that 0.1.0 started."""
-        return float(self._database.column(sa.select(schema.state.c.canary_since))[0] or 0)
+    def count_requests(self, counts: Mapping[ArmKey, int]) -> None:
+        with self._database.connect() as connection:
+            self._database.add(connection, _arms, [k._asdict() | {"requests": n} for k, n in counts.items()])
+
+    def counted_requests(self, canary_since: float) -> dict[ArmKey, int]:
+        rows = self._database.rows(_arms.select().where(_arms.c.canary_since == canary_since))
+        return {ArmKey(*key): requests for *key, requests in rows}
 
     def rolled_back(self) -> set[str]:
         return set(self._database.column(sa.select(_promotions.c.model).where(_promotions.c.rolled_back)))
@@ -88,6 +103,7 @@ class Deployments:
                 connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
             elif (model, share) != (before.canary, before.canary_share):
                 connection.execute(schema.state.update().values(canary_since=time.time()))
+                connection.execute(_arms.delete())
             canary = {"canary": model if share < 1 else None, "canary_share": share % 1}
             connection.execute(schema.state.update().values(staged=None, **({} if keep_canary else canary)))
 

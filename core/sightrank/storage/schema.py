@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
-# Text that sorts by its bytes. By a language's rules, PostgreSQL takes twice as long to find a key.
+# Text that sorts by its bytes. PostgreSQL compares keys more slowly by a language's rules.
 _KEY = Text().with_variant(Text(collation="C"), "postgresql")
 _TO_SALT = text("erased IS NOT NULL")
 
@@ -109,6 +109,16 @@ promotions = Table(
     Column("change", BigInteger, primary_key=True, autoincrement=False),
     Column("model", Text, nullable=False),
     Column("rolled_back", Boolean, nullable=False),
+)
+
+# The requests that were scored in each arm of the canary's test.
+arm_requests = Table(
+    "arm_requests",
+    metadata,
+    Column("canary_since", Double, primary_key=True),
+    Column("began", Double, primary_key=True),
+    Column("is_canary", Boolean, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
 )
 
 keys = Table(

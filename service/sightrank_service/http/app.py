@@ -23,7 +23,7 @@ from sightrank.settings import load_settings
 from sightrank.storage.workspace import Workspace
 from sightrank_service.ads.thumbnails import Thumbnails
 from sightrank_service.ads.uploads import MAX_CONCURRENT_UPLOADS
-from sightrank_service.feedback.canary_process import CanaryReports
+from sightrank_service.feedback.canary.process import CanaryReports
 from sightrank_service.http import ads, explain, feedback, models, probes
 from sightrank_service.http.bodies import BODIES_BYTES
 from sightrank_service.http.gateway import Gateway

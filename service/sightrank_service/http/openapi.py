@@ -81,12 +81,11 @@ _CANARY_REPORT = CanaryReport(
     notes=["No event has had a charge, so the verdict goes by CTR."],
     measure="ctr",
     since=1798885800.0,
-    live=Arm(_MODEL, 0.5, 40_000, 100_000, 100_000, 3_000, 0.0, Estimate(0.03, 0.0285, 0.0315), None),
-    canary=Arm(_CANARY, 0.5, 40_000, 100_000, 100_000, 3_300, 0.0, Estimate(0.033, 0.0315, 0.0345), None),
-    split=Split(0.5, 0.5, 0.5, is_even=True),
+    live=Arm(_MODEL, 0.5, 40_000, 100_000, 1, 100_000, 3_000, 0.0, Estimate(0.03, 0.0285, 0.0315), None),
+    canary=Arm(_CANARY, 0.5, 40_000, 100_000, 1, 100_000, 3_300, 0.0, Estimate(0.033, 0.0315, 0.0345), None),
+    split=Split(0.5, 0.5, is_even=True),
     ctr_change=Estimate(0.1, 0.03, 0.17),
     revenue_per_request_change=None,
-    total_revenue_change=None,
     more_requests=None,
 )
 _EXAMPLES: dict[type, Any] = {

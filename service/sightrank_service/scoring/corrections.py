@@ -12,6 +12,13 @@ from sightrank_service.scoring.ad_tables import AdTables
 MAX_FACTOR = 8
 
 
+def factors_of(sums: Array, strengths: Array) -> Array:
+    """The posterior's means, from [2, A] clicks and expected clicks."""
+    clicks, expected = sums.clip(0) + strengths
+    factors: Array = (clicks / expected).clip(1 / MAX_FACTOR, MAX_FACTOR)
+    return factors
+
+
 class _Added(NamedTuple):
     """A cohort as it stands in the sums. `figures` [2, A] and `weights` [2, 1] are clicks and expected."""
 
@@ -63,8 +70,7 @@ class Corrections:
         for key, cohort in added.items():
             added[key] = self._reweighed(cohort, weighed.get(key), touched)
         rows = np.flatnonzero(touched)
-        clicks, expected = self._sums[:, rows].clip(0) + self._tables.tables["ad_strengths"].take(rows)
-        self._factors[rows] = (clicks / expected).clip(1 / MAX_FACTOR, MAX_FACTOR)
+        self._factors[rows] = factors_of(self._sums[:, rows], self._tables.tables["ad_strengths"].take(rows))
         self._added = {key: added[key] for key in weighed}
 
     def _make_room(self) -> None:

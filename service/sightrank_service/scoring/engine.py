@@ -15,6 +15,7 @@ import structlog
 from sightrank.api import ScoreRequest, ScoreResponse
 from sightrank.errors import SightrankError, Unavailable
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.canary.counter import ArmCounter
 from sightrank_service.feedback.profiles import Profiles
 from sightrank_service.feedback.recorder import Recorder
 from sightrank_service.feedback.recordings import Recording
@@ -75,6 +76,7 @@ class Engine:
         self._feed, self._metrics, self.pacer = feed, metrics, Pacer()
         self.router = ModelRouter(workspace, feed, self.pacer)
         self.profiles, self.recorder = Profiles(workspace, feed, metrics), Recorder(workspace, metrics)
+        self.arms = ArmCounter(workspace.deployments)
         self._budget_seconds = workspace.settings.shed_after_ms / 1000
         self._pending: list[_Job] = []
         self._credit_seconds, self._credited = _BURST_SECONDS, monotonic()
@@ -177,6 +179,8 @@ class Engine:
                     self._score(scorer, [member])
 
     def _respond(self, job: _Job, query: Query, ranking: Ranking, model: str, version: int) -> ScoreResponse:
+        if (serving := self.router.serving).share:
+            self.arms.count(serving.canary_since, bool(serving.canary and serving.canary.model.id == model))
         request_id = self.recorder.record(_recording(query, ranking, model, version))
         results = ranking.results
         self._metrics.candidates.observe(len(query.ad_ids))
@@ -222,9 +226,8 @@ def _recording(query: Query, ranking: Ranking, model: str, version: int) -> Reco
         ranked = [query.request.candidates[index] for index in ranking.order.tolist()]
         cpm_ranks = [rank for rank, candidate in enumerate(ranked) if candidate.bid_type == "cpm"]
         features = [candidate.features for candidate in ranked] if query.has_candidate_features else None
-    served = ranking.ad_ids, ranking.model_pctr.tobytes(), ranking.bids.tobytes(), cpm_ranks, features
-    factors = b"" if ranking.factors is None else ranking.factors.tobytes()
-    return Recording(time.time(), model, version, query.user_id, query.features, *served, factors)
+    served = ranking.ad_ids, ranking.model_pctr, ranking.bids, cpm_ranks, features, ranking.factors
+    return Recording(time.time(), model, version, query.user_id, query.features, *served)
 
 
 def _explained(error: Exception) -> SightrankError:

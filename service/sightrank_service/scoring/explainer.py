@@ -44,7 +44,8 @@ class Explainer:
         query, ranking = preview.query, preview.ranking
         ads = self._as_scored({*ranking.ad_ids} - {*ranking.unknown_ads}, preview.catalogue_version)
         attribution, results = Attribution(preview.scorer, query), []
-        for result, index, model_pctr in zip(ranking.results, ranking.order, ranking.model_pctr, strict=True):
+        model_rates = np.frombuffer(ranking.model_pctr)
+        for result, index, model_pctr in zip(ranking.results, ranking.order, model_rates, strict=True):
             self._engine.pacer.pause()
             if abandoned.get()():
                 raise Unavailable("the explanation took too long")

@@ -6,7 +6,7 @@ from itertools import chain, count
 import numpy as np
 from msgspec import Struct
 
-from sightrank.api import Result
+from sightrank.api import Result, ScoreRequest
 from sightrank.arrays import Array
 from sightrank.registry.ad_priors import corrected
 from sightrank_service.scoring.ad_tables import ACTIVE, DELETED, PAUSED
@@ -25,15 +25,17 @@ class Scored(Struct, gc=False):
 
 
 class Ranking(Struct, gc=False):
-    """`order` holds the ranked candidates' indices in the request. The other arrays are in that order."""
+    """`order` holds the ranked candidates' indices in the request, and the rest is in that order.
+
+    `model_pctr`, `bids` and `factors` are packed as a `Recording` keeps them.
+    """
 
     results: list[Result]
     ad_ids: list[str]
     order: Array
-    pctr: Array
-    model_pctr: Array
-    factors: Array | None
-    bids: Array
+    model_pctr: bytes
+    bids: bytes
+    factors: bytes
     unknown_ads: list[str]
     deleted_ads: list[str]
     paused_ads: list[str]
@@ -46,38 +48,49 @@ def rank_all(
     rows, states, factors = scored.rows, scored.states, scored.factors
     pctr = scored.model_pctr if factors is None else corrected(scored.model_pctr, factors)
     bids = np.fromiter(chain.from_iterable(query.bids for query in queries), np.float64, len(pctr))
-    ecpm = 1000 * pctr * bids
+    ecpm, spans = 1000 * pctr * bids, [*map(slice, starts, starts[1:])]
     all_ordinary = np.count_nonzero(rows) == len(rows) and not np.count_nonzero(states)  # quicker than all()
-    rankings = []
-    for query, start, end in zip(queries, starts, starts[1:], strict=False):
-        request, ad_ids, values = query.request, query.ad_ids, ecpm[start:end]
+    orders = []
+    for query, span in zip(queries, spans, strict=True):
+        values = ecpm[span]
         if query.cpm_indices:
-            values[query.cpm_indices] = bids[start:end][query.cpm_indices]
-        spreads = spreads_of(rows[start:end]) if request.explore else None
-        order = _best_first(values if spreads is None else _optimistic(query, values, spreads))
-        if all_ordinary:
-            unknown, deleted, paused = [], [], []
-        else:
-            is_active = (its_states := states[start:end]) == ACTIVE
-            unknown = _named(ad_ids, (rows[start:end] == 0) & is_active)
-            deleted, paused = _named(ad_ids, its_states == DELETED), _named(ad_ids, its_states == PAUSED)
-            if deleted or paused:
-                order = order[is_active[order]]
-        if request.floor_cpm:
-            order = order[values[order] >= request.floor_cpm]
-        if request.top_k:
-            order = order[: request.top_k]
+            values[query.cpm_indices] = bids[span][query.cpm_indices]
+        hoped = _optimistic(query, values, spreads_of(rows[span])) if query.request.explore else values
+        its_states = None if all_ordinary else states[span]
+        orders.append(_ranked(query.request, _best_first(hoped), values, its_states))
+
+    # Each column is gathered once for all the queries, since a call into NumPy costs more than its work.
+    places = np.concatenate([order + start for order, start in zip(orders, starts, strict=False)])
+    rates, prices = pctr.take(places).tolist(), ecpm.take(places).tolist()
+    model_rates, ranked_bids = scored.model_pctr.take(places).tobytes(), bids.take(places).tobytes()
+    applied, rankings, end = b"" if factors is None else factors.take(places).tobytes(), [], 0
+    for query, span, order in zip(queries, spans, orders, strict=True):
+        start, end, ad_ids = end, end + len(order), query.ad_ids
         ranked_ids = [ad_ids[index] for index in order.tolist()]
-        ranked_pctr, ranked_bids = pctr[start:end][order], bids[start:end][order]
-        results = [*map(Result, ranked_ids, count(1), ranked_pctr.tolist(), values[order].tolist())]
-        if spreads is not None:
-            for result, deviation in zip(results, (ranked_pctr * spreads[order]).tolist(), strict=True):
-                result.pctr_sd = deviation
-        model_pctr = ranked_pctr if factors is None else scored.model_pctr[start:end].take(order)
-        applied = None if factors is None else factors[start:end].take(order)
-        ranked = results, ranked_ids, order, ranked_pctr, model_pctr, applied, ranked_bids
-        rankings.append(Ranking(*ranked, unknown, deleted, paused))
+        results = [*map(Result, ranked_ids, count(1), rates[start:end], prices[start:end])]
+        if query.request.explore:
+            for result, spread in zip(results, spreads_of(rows[span][order]).tolist(), strict=True):
+                result.pctr_sd = result.pctr * spread
+        doubles, floats = slice(8 * start, 8 * end), slice(4 * start, 4 * end)
+        packed = model_rates[doubles], ranked_bids[doubles], applied[floats]
+        unusual = ([], [], []) if all_ordinary else _unusual(ad_ids, rows[span], states[span])
+        rankings.append(Ranking(results, ranked_ids, order, *packed, *unusual))
     return rankings
+
+
+def _ranked(request: ScoreRequest, order: Array, ecpm: Array, states: Array | None) -> Array:
+    """Keeps the active candidates that pass the floor, up to `top_k`."""
+    if states is not None:
+        order = order[states[order] == ACTIVE]
+    if request.floor_cpm:
+        order = order[ecpm[order] >= request.floor_cpm]
+    return order[: request.top_k] if request.top_k else order
+
+
+def _unusual(ad_ids: list[str], rows: Array, states: Array) -> tuple[list[str], list[str], list[str]]:
+    """The unknown, the deleted and the paused ads."""
+    unknown = _named(ad_ids, (rows == 0) & (states == ACTIVE))
+    return unknown, _named(ad_ids, states == DELETED), _named(ad_ids, states == PAUSED)
 
 
 def _optimistic(query: Query, ecpm: Array, spreads: Array) -> Array:

@@ -26,6 +26,7 @@ class ServingModels:
     live: Scorer | None = None
     canary: Scorer | None = None
     share: float = 0.0
+    canary_since: float = 0.0
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -91,7 +92,8 @@ class ModelRouter:
             live = self._load(fallback, current)
             if not live and self.serving.live:
                 return
-        serving = ServingModels(live, self._load(wanted.canary, current), wanted.canary_share)
+        canary = self._load(wanted.canary, current)
+        serving = ServingModels(live, canary, wanted.canary_share, wanted.canary_since)
         if serving == self.serving:
             return
         with self._feed.lock:

@@ -98,7 +98,8 @@ class Scorer:
         rankings = rank_all(queries, starts, Scored(rows, states, pctr, factors), self.corrections.spreads)
         for query, ranking in zip(queries, rankings, strict=True):
             if positions := query.request.positions:
-                moved = self.model.positions.moved(ranking.pctr[:, None], np.array(positions))
+                rates = np.array([result.pctr for result in ranking.results])
+                moved = self.model.positions.moved(rates[:, None], np.array(positions))
                 for result, pctr_at in zip(ranking.results, moved.tolist(), strict=True):
                     result.pctr_at = pctr_at
         self._sampling.run(lambda: count_values(self.model.feature_map, queries[-1], metrics))

@@ -16,7 +16,7 @@ from sightrank.storage.ads import Ad
 from sightrank.storage.workspace import Workspace
 from sightrank_service.feedback.correction.cohorts import Cohort, picture_number
 from sightrank_service.runtime.change_feed import ChangeFeed
-from sightrank_service.scoring.corrections import MAX_FACTOR
+from sightrank_service.scoring.corrections import factors_of
 from sightrank_service.scoring.index import hashes_of
 
 
@@ -56,8 +56,8 @@ class StoredCorrections:
         with self._lock:
             sums = self._sums(live, hashes_of([ad.ad_id for ad in ads]) ^ pictures)
             ids, priors = self._priors(live)
-        clicks, expected = sums.clip(0) + priors.strengths(np.array([trained_row(ad, ids) for ad in ads]))
-        factors: list[float] = (clicks / expected).clip(1 / MAX_FACTOR, MAX_FACTOR).tolist()
+        strengths = priors.strengths(np.array([trained_row(ad, ids) for ad in ads]))
+        factors: list[float] = factors_of(sums, strengths).tolist()
         return factors
 
     def _sums(self, model_id: str, hashes: Array) -> Array:

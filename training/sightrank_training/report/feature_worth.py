@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sightrank.arrays import Array, Arrays
-from sightrank.evaluation import Predictions, loss_gap
+from sightrank.evaluation import Z_95, Predictions, loss_gap
 from sightrank_training.ctr.data.dataset import stacked
 from sightrank_training.ctr.data.selection import rows_of
 from sightrank_training.ctr.models.fields import picture_field
@@ -21,7 +21,6 @@ _COST = 0.25
 """Between those limits, all the shuffles together score this many rows for each row trained on."""
 _ROUNDS = 3
 """An ad gets one other ad's value for all of its rows, so the sample is cut up to give it several."""
-_Z_95 = 1.96
 
 
 class Worth(NamedTuple):
@@ -71,7 +70,7 @@ def feature_worth(trial: Trial) -> Ranking | None:
         )
         # An ad's rows err together, but a few ads would show too little of the rows' own noise.
         rise, error = max(loss_gap(after, before, clusters) for clusters in (before.ad, np.arange(count)))
-        features.append(Worth(each.name, each.side, each.type, rise, _Z_95 * error))
+        features.append(Worth(each.name, each.side, each.type, rise, Z_95 * error))
     return Ranking(sorted(features, key=lambda feature: -feature.rise), count)
 
 

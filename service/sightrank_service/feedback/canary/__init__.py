@@ -1,1 +1,1 @@
-"""The traffic and the statistics behind the canary's report."""
+"""The canary's report, with the traffic and the statistics behind it."""

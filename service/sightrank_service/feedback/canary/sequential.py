@@ -52,8 +52,13 @@ class Arms(NamedTuple):
         """The live arm's sum over its users, and the canary's."""
         return np.bincount(self.is_canary, self.users * values, 2)
 
-    def ratio(self, outcomes: Array, exposures: Array, events: Array) -> Comparison:
-        """Compares outcomes for each exposure, by the delta method. `events` counts the non-zero outcomes."""
+    def ratio(
+        self, outcomes: Array, exposures: Array, events: Array, seen: Array | float = 1.0
+    ) -> Comparison:
+        """Compares outcomes for each exposure, by the delta method. `events` counts the non-zero outcomes.
+
+        `seen` is the share of each arm's exposures that these are. The others had no outcome.
+        """
         exposed = self.sums(exposures)
         rates = self.sums(outcomes) / np.where(exposed, exposed, 1)
         if not exposed.all():
@@ -62,15 +67,10 @@ class Arms(NamedTuple):
         own = self.sums((outcomes - rates[self.is_canary.astype(int)] * exposures) ** 2) / exposed**2
         common = self.users @ (outcomes - rates @ exposed / exposed.sum() * exposures) ** 2 / exposed.sum()
         # A small arm that has had few clicks by chance also looks less variable than it is.
-        return self._compared(rates, np.maximum(own, common / exposed), events)
-
-    def total(self, outcomes: Array, events: Array) -> Comparison:
-        """Compares what each arm would sum to with all users, which needs no count of the exposures."""
-        shares = np.array([1 - self.share, self.share])
-        squares = self.sums(outcomes**2)
-        return self._compared(
-            self.sums(outcomes) / shares, np.maximum(squares / shares, squares.sum()) / shares, events
-        )
+        variances = np.maximum(own, common / exposed)
+        # Whose the others were is not known. At worst they were all other users'.
+        variances += rates**2 * (1 - seen) * self.sums(exposures**2.0) / exposed**2
+        return self._compared(seen * rates, seen**2 * variances, events)
 
     def has_its_share(self, sizes: Array) -> bool:
         """Whether the canary's part of these users' sizes is within chance of its share."""

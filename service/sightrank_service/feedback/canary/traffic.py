@@ -42,25 +42,19 @@ class Span(NamedTuple):
 
 
 def read_traffic(workspace: Workspace, canary: str, since: float) -> tuple[Traffic, Span | None]:
-    """Reads from the canary's first request after `since`, as scorers take a while to load a model."""
+    """The span is None until an impression has been joined."""
     is_canary, window = f"model = {sql.literal(canary)}", workspace.settings.click_window_seconds
     with sql.connect() as connection:
         connection.execute(
             "CREATE TABLE hourly (is_canary BOOL, user UBIGINT, users BIGINT, requests BIGINT, "
             "impressions BIGINT, clicks BIGINT, charged BIGINT, charge DOUBLE, last DOUBLE)"
         )
-        first = None
         for paths in _hours(workspace, since):
-            impressions = f"FROM ({merged(paths)}) WHERE NOT is_erased AND scored >= {first or since!r}"
-            if first is None:
-                [(first,)] = connection.execute(
-                    f"SELECT min(scored) {impressions} AND {is_canary}"
-                ).fetchall()
-            if first is not None:
-                connection.execute(_add_hour(f"{impressions} AND scored >= {first!r}", is_canary, window))
+            impressions = f"FROM ({merged(paths)}) WHERE NOT is_erased AND scored >= {since!r}"
+            connection.execute(_add_hour(impressions, is_canary, window))
         [(last,)] = connection.execute("SELECT max(last) FROM hourly").fetchall()
         columns = connection.execute(_ALIKE_USERS).fetchnumpy()
-    return Traffic(**columns), None if first is None else Span(first, last)
+    return Traffic(**columns), None if last is None else Span(since, last)
 
 
 def _add_hour(impressions: str, is_canary: str, window_seconds: float) -> str:

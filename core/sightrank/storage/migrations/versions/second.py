@@ -15,6 +15,7 @@ _TEXT, _BIG, _INT, _REAL, _FLAG = sa.Text, sa.BigInteger, sa.Integer, sa.Double,
 _BYTES, _KEY = sa.LargeBinary, sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _TABLES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "ad_counts": ({"ad_id": _KEY}, {"impressions": _BIG, "clicks": _BIG}),
+    "arm_requests": ({"canary_since": _REAL, "began": _REAL, "is_canary": _FLAG}, {"requests": _BIG}),
     "erased_users": ({"sha256": _TEXT}, {"erased": _REAL, "returned": _FLAG, "change": _BIG}),
     "inbox": (
         {"id": _TEXT},

@@ -30,6 +30,7 @@ function contents(report) {
       row("Share", (arm) => share(arm.share)),
       row("Users", (arm) => count(arm.users)),
       row("Requests", (arm) => count(arm.requests)),
+      row("Showed an ad", (arm) => share(arm.fill_rate)),
       row("Clicks", (arm) => count(arm.clicks)),
       row("CTR", (arm) => withInterval(arm.ctr, rate)),
       row("Revenue per request", (arm) => withInterval(arm.revenue_per_request, money)),
@@ -48,7 +49,6 @@ function changes(report) {
   const known = [
     ["CTR", report.ctr_change],
     ["Revenue per request", report.revenue_per_request_change],
-    ["Total revenue, at equal shares", report.total_revenue_change],
   ].filter(([, estimate]) => estimate);
   const reach = Math.max(...known.flatMap(([, { low, high }]) => [-low, high]), 0.01);
   const plot = ({ low, high }) => (low === null ? "" : bar(low, high, reach, low > 0 ? "good" : high < 0 ? "bad" : "plain"));

@@ -57,7 +57,7 @@ async def _from_a_process() -> CanaryReport:
 
 
 def main() -> None:
-    from sightrank_service.feedback.canary_report import canary_report
+    from sightrank_service.feedback.canary.report import canary_report
 
     os.nice(_NICENESS)
     try:
