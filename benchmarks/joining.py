@@ -26,7 +26,7 @@ from benchmarks.harness import (
 from benchmarks.pipelining import answers
 from benchmarks.workload import bodies
 from sightrank.api import Event, EventBatch
-from tests.support.processes import children, eventually
+from tests.support.processes import children
 from tests.support.stores import S3, Postgres, Site
 
 RATE, LOAD_SECONDS, RECORD_BYTES, CLICK_RATE = 2_000, 60, 50_000_000, 0.03
@@ -103,7 +103,8 @@ def _speed(site, slots, count=240_000):
     time.sleep(2)
     started = time.perf_counter()
     traffic.post(events)
-    eventually(partial(is_joined, site.workspace), 120)
+    while not is_joined(site.workspace):
+        time.sleep(0.1)  # asking more often would take the stores' core from them
     return f"{len(events) / (time.perf_counter() - started):,.0f}/s"
 
 

@@ -91,6 +91,8 @@ def main() -> None:
         _Chore("follow the deployment", partial(follow_deployment, workspace), 0.5),
         _Chore("join events", joiner.join_next, 0.2),
         _Chore("weigh the evidence", partial(weighing.run, Weigher(workspace).update), 0.2),
+    )
+    tidying = (
         _Chore("close requests", joiner.close_requests, 2),
         _Chore("write joined rows", partial(write_files, workspace), 2),
     )
@@ -102,7 +104,7 @@ def main() -> None:
     sys.setswitchinterval(0.0005)  # a thread that a store has answered must not wait long for the GIL
     gc.freeze()
     gc.set_threshold(_GC_OBJECTS)
-    for chores in (prompt, slow):
+    for chores in (prompt, tidying, slow):
         Thread(target=_keep_doing, args=chores, daemon=True).start()
     sys.stdin.buffer.read()
     os._exit(0)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from sightrank.api import Candidate, Event, ScoreRequest
 from sightrank.clock import DAY, HOUR
 from sightrank.storage import schema
+from sightrank.storage.ads import Patch
 from sightrank.storage.encodings import content_hash
 from sightrank_pipelines.prune import prune
 from sightrank_service.feedback.impression_retention import enforce_limits
@@ -235,3 +236,28 @@ def test_a_clock_that_jumps_before_a_record_is_written_loses_nothing(loop):
     loop.service.engine.recorder.flush()
     loop.step(1)
     assert (live(loop), loop.totals().unrecorded) == ((1, 0), 0)
+
+
+def test_a_running_joiner_gives_each_impression_the_ad_as_it_was_served(loop):
+    def served_with(topic):
+        loop.workspace.ads.patch([Patch("ad1", {"topic": topic})], None, lambda _: None)
+        loop.step()
+        return [Event("impression", loop.score(["ad1"]).request_id, "ad1") for _ in range(2)]
+
+    def join(event):
+        loop.send([event])
+        loop.step()
+
+    early, late = served_with("old")
+    join(early)
+    newer, newest = served_with("new")
+    for event in (newer, late, newest):
+        join(event)
+    loop.build(0)
+    topics = {row["request_id"]: row["topic"] for row in built(loop.log)}
+    assert [topics[event.request_id] for event in (early, late, newer, newest)] == [
+        "old",
+        "old",
+        "new",
+        "new",
+    ]

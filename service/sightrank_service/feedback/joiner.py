@@ -6,16 +6,17 @@ number of joiners may run, and any may die at any moment.
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from sightrank.clock import DAY, HOUR
-from sightrank.parallel import prefetch
 from sightrank.registry.declarations import Declarations
 from sightrank.registry.model_card import model_cards
 from sightrank.storage.encodings import content_hash
@@ -35,7 +36,7 @@ from sightrank_service.feedback.trained_models import TrainedModels
 Requests = dict[str, dict[str, Event]]
 """Events by request and ad."""
 
-_BATCH_EVENTS, _BATCHES_IN_A_ROW = 5_000, 4
+_BATCH_EVENTS, _BATCHES_IN_A_ROW = 5_000, 6
 _RECORD_WAIT_SECONDS, _RETRY_SECONDS = 10, 0.15
 """A scorer writes its records twice a second, so one that has not come in ten counts as lost."""
 _LATE_RECORD_SECONDS = HOUR
@@ -95,10 +96,15 @@ class Joiner:
         """Joins the oldest events that no other joiner is busy with. Returns whether there were any."""
         if not (batches := self._inbox.claim(_BATCH_EVENTS)):
             return self._inbox.adopt_released(released_batch)
-        more = islice(iter(lambda: self._inbox.claim(_BATCH_EVENTS), {}), _BATCHES_IN_A_ROW - 1)
-        # One batch is read while the last is committed, so that each fills the other's waits for the stores.
-        for claimed in prefetch(self._read, chain([batches], more), depth=1, threads=1):
-            self._join(claimed, _RECORD_WAIT_SECONDS)
+        claimed = self._read(batches)
+        with ThreadPoolExecutor(1) as reader:
+            for _ in range(_BATCHES_IN_A_ROW - 1):
+                if not (batches := self._inbox.claim(_BATCH_EVENTS)):
+                    break
+                with self._joining(claimed, _RECORD_WAIT_SECONDS):
+                    following = reader.submit(self._read, batches)
+                claimed = following.result()
+        self._join(claimed, _RECORD_WAIT_SECONDS)
         return True
 
     def drain(self) -> None:
@@ -138,25 +144,37 @@ class Joiner:
         return _Claimed(batches.keys(), requests, strays, found, self._opinions.of(found.served, models))
 
     def _join(self, claimed: _Claimed, record_wait_seconds: float) -> None:
+        with self._joining(claimed, record_wait_seconds):
+            pass
+
+    @contextmanager
+    def _joining(self, claimed: _Claimed, record_wait_seconds: float) -> Iterator[None]:
+        """Yields before it commits. That mostly waits for the database, so other work can fill the time."""
         with self._joins.locked() as (connection, number):
-            if not self._inbox.remove(connection, claimed.ids):
-                return  # another joiner was quicker
-            known = self._open_requests(connection, claimed.requests)
-            closed = self._joins.closed_among(connection, claimed.requests.keys() - known.keys())
-            now, result = time.time(), _Result(number, unrecorded=len(claimed.strays))
-            for event in claimed.strays:
-                row = row_of((event.request_id, event.ad_id), number, event.reported, None)
-                result.rows[hour_at(event.reported.received or now)].append(row)
-            for request_id, events in claimed.requests.items():
-                is_awaited = request_id in claimed.found.unwritten and request_id not in known
-                if request_id in closed:
-                    _add_late(events.values(), claimed.found, result)
-                elif is_awaited and _is_young(request_id, events.values(), now - record_wait_seconds):
-                    result.waiting += (replace(event, waits=event.waits + 1) for event in events.values())
-                else:
-                    _merge(request_id, known.get(request_id) or OpenRequest({}), claimed, result)
-            self._commit(connection, result, now)
-            self._inbox.put(connection, result.retries(now))
+            is_ours = self._inbox.remove(connection, claimed.ids)  # or else another joiner was quicker
+            result = self._merged(connection, number, claimed, record_wait_seconds) if is_ours else None
+            yield
+            if result:
+                self._commit(connection, result)
+
+    def _merged(
+        self, connection: sa.Connection, number: int, claimed: _Claimed, wait_seconds: float
+    ) -> _Result:
+        known = self._open_requests(connection, claimed.requests)
+        closed = self._joins.closed_among(connection, claimed.requests.keys() - known.keys())
+        now, result = time.time(), _Result(number, unrecorded=len(claimed.strays))
+        for event in claimed.strays:
+            row = row_of((event.request_id, event.ad_id), number, event.reported, None)
+            result.rows[hour_at(event.reported.received or now)].append(row)
+        for request_id, events in claimed.requests.items():
+            is_awaited = request_id in claimed.found.unwritten and request_id not in known
+            if request_id in closed:
+                _add_late(events.values(), claimed.found, result)
+            elif is_awaited and _is_young(request_id, events.values(), now - wait_seconds):
+                result.waiting += (replace(event, waits=event.waits + 1) for event in events.values())
+            else:
+                _merge(request_id, known.get(request_id) or OpenRequest({}), claimed, result)
+        return result
 
     def _open_requests(self, connection: sa.Connection, ids: Collection[str]) -> dict[str, OpenRequest]:
         states = self._joins.open_requests(connection, ids)
@@ -174,8 +192,9 @@ class Joiner:
             declared = Declarations(model_cards(self._workspace), self._workspace.deployments.current().live)
             extend_histories(self._workspace.users, clicks, declared.histories)
 
-    def _commit(self, connection: sa.Connection, result: _Result, now: float) -> None:
-        workspace, changes = self._workspace, result.changes
+    def _commit(self, connection: sa.Connection, result: _Result) -> None:
+        workspace, changes, now = self._workspace, result.changes, time.time()
+        self._inbox.put(connection, result.retries(now))
         staged = {hour: packed(rows) for hour, rows in result.rows.items()}
         workspace.impressions.stage(connection, result.number, staged)
         self._joins.keep_open(connection, result.requests, now)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from sightrank.storage.workspace import Workspace
+from sightrank_service.feedback.ad_versions import AdVersions
 from sightrank_service.feedback.recordings import Recording, RecordingReader
 from sightrank_service.feedback.trained_models import TrainedModels
 
@@ -46,7 +47,8 @@ class Found(NamedTuple):
 
 class ServedAds:
     def __init__(self, workspace: Workspace, models: TrainedModels) -> None:
-        self._ads, self._models, self._records = workspace.ads, models, RecordingReader(workspace.files)
+        self._versions, self._records = AdVersions(workspace), RecordingReader(workspace.files)
+        self._models = models
 
     def find(self, wanted: Mapping[str, Collection[str]]) -> Found:
         """`wanted` has the ads of each request. One that its request did not rank is not found."""
@@ -58,7 +60,7 @@ class ServedAds:
                     found.served[request_id, ad_id] = served
                     versions_seen.append(recording.catalogue_version)
         if versions_seen:
-            versions = self._ads.versions(
+            versions = self._versions.between(
                 {ad_id for _, ad_id in found.served}, min(versions_seen), max(versions_seen)
             )
             for ((_, ad_id), served), seen in zip(found.served.items(), versions_seen, strict=True):
