@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.lightgbm_peer import lightgbm_metrics
+from benchmarks.peers.movie_model import lightgbm_metrics
 from sightrank.evaluation import Metrics, measure_groups
 from sightrank.settings import Settings
 from sightrank.spec import load_spec

@@ -9,11 +9,9 @@ categories, and cautious ones gained more than any other setting. The learning r
 accurate of 0.05 and 0.1.
 """
 
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,11 +22,9 @@ from scipy.special import expit, logit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
-from benchmarks.lightgbm_peer import SETTINGS
+from benchmarks.peers.boosting import Predict, boost
 from benchmarks.peers.click_rates import FOLDS, rate_and_count
 from sightrank.spec import CodebookSpec
-
-Predict = Callable[[], np.ndarray]
 
 _CAUTIOUS_CATEGORIES = {"min_data_per_group": 1_000, "cat_smooth": 200, "cat_l2": 200, "max_cat_threshold": 8}
 _NEWS = {"num_leaves": 127, "learning_rate": 0.05} | _CAUTIOUS_CATEGORIES
@@ -55,14 +51,14 @@ def news_lightgbm(folder: Path, seed: int) -> Predict:
         fold = np.pad(fold, (0, len(rows) - len(fold)), constant_values=FOLDS)
         return np.column_stack([*fields, length, holds_ad, *(rate_and_count(k, padded, fold) for k in keys)])
 
-    return _boost(inputs, len(fields), click, None, np.arange(len(click)), _NEWS | {"seed": seed})
+    return boost(inputs, len(fields), click, None, np.arange(len(click)), _NEWS | {"seed": seed})
 
 
 def criteo_lightgbm(folder: Path, seed: int) -> Predict:
     """Its inputs are the five fields. Click rates made it worse on validation rows."""
     rows, training = _read(folder, ["cat1", "cat4", "cat6", "cat8", "cat9"])
     inputs, click = np.column_stack([*map(_codes, rows.columns)]), training["click"].to_numpy()
-    return _boost(lambda _: inputs, 5, click, None, np.arange(len(click)), _CRITEO | {"seed": seed})
+    return boost(lambda _: inputs, 5, click, None, np.arange(len(click)), _CRITEO | {"seed": seed})
 
 
 def headlines_lightgbm(folder: Path, seed: int) -> Predict:
@@ -71,7 +67,7 @@ def headlines_lightgbm(folder: Path, seed: int) -> Predict:
     inputs = scipy.sparse.hstack([week[:, None], text], format="csr")
     clicks, shown = training["clicks"].to_numpy(), training["impressions"].to_numpy()
     settings = _HEADLINES | {"objective": "cross_entropy", "seed": seed}
-    return _boost(lambda _: inputs, 1, clicks / shown, shown, _codes(training["story"]), settings)
+    return boost(lambda _: inputs, 1, clicks / shown, shown, _codes(training["story"]), settings)
 
 
 def headlines_ridge(folder: Path, seed: int) -> Predict:
@@ -84,36 +80,6 @@ def headlines_ridge(folder: Path, seed: int) -> Predict:
     # The mean of log odds stands for a rate below the mean rate.
     scale = clicks.sum() / (shown @ expit(model.predict(past)))
     return lambda: scale * expit(model.predict(future))
-
-
-def _boost(
-    inputs: Callable[[np.ndarray], np.ndarray],
-    categories: int,
-    click: np.ndarray,
-    weight: np.ndarray | None,
-    group: np.ndarray,
-    settings: dict,
-) -> Predict:
-    """Stops early on a tenth of the groups of training rows, and then fits that many trees on all.
-
-    `inputs` takes the training rows' folds, and returns those rows and then the test rows. The first
-    `categories` columns are categorical.
-    """
-    settings, size = SETTINGS | settings, len(click)
-    fold = np.random.default_rng(settings["seed"]).integers(FOLDS, size=group.max() + 1)[group]
-
-    def dataset(rows: np.ndarray) -> lightgbm.Dataset:
-        categorical = list(range(categories))
-        return lightgbm.Dataset(rows, click, weight=weight, categorical_feature=categorical, params=settings)
-
-    # The held-out rows count as test rows, or their labels would leak through the others' click rates.
-    trial = dataset(inputs(np.where(fold == 0, FOLDS, fold))[:size])
-    fitted, checked = (trial.subset(np.flatnonzero(part)) for part in (fold > 0, fold == 0))
-    stopping = lightgbm.early_stopping(30, verbose=False)
-    trees = lightgbm.train(settings, fitted, 2_000, [checked], callbacks=[stopping]).best_iteration
-    rows = inputs(fold)
-    model = lightgbm.train(settings, dataset(rows[:size]), trees)
-    return lambda: np.asarray(model.predict(rows[size:], num_threads=1))
 
 
 def _read(folder: Path, columns: list[str]) -> tuple[pa.Table, pa.Table]:

@@ -4,28 +4,19 @@ import csv
 import gzip
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 
+from benchmarks.peers.boosting import boost
 from benchmarks.peers.click_rates import FOLDS, PRIOR_ROWS, known_sums, rate_and_count
 from sightrank.evaluation import Metrics, Predictions, measure_groups
 
 _HIDDEN_ADS = 0.2
-SETTINGS = {
-    "objective": "binary",
-    "learning_rate": 0.04,
-    "min_data_in_leaf": 50,
-    "feature_fraction": 0.6,
-    "bagging_fraction": 0.8,
-    "bagging_freq": 1,
-    "lambda_l2": 10,
-    "num_threads": 1,
-    "verbose": -1,
-}
+_SETTINGS = {"num_leaves": 15, "min_data_in_leaf": 50}
+"""Of 4 to 63 leaves, and 50 or 300 rows in each, these gave the lowest log loss on held-out training rows."""
 
 
 def lightgbm_metrics(movies: Path, seed: int) -> dict[str, Metrics]:
-    """Trains on `train.csv.gz`, stopping early on a tenth of it, and measures on `test.csv.gz`."""
+    """Trains on `train.csv.gz`, and measures on `test.csv.gz`."""
     ads = {ad["ad_id"]: ad for ad in _read(movies / "ads.csv")}
     training = _read(movies / "train.csv.gz")
     rows, random = training + _read(movies / "test.csv.gz"), np.random.default_rng(seed)
@@ -38,21 +29,19 @@ def lightgbm_metrics(movies: Path, seed: int) -> dict[str, Metrics]:
 
     genres = counted([ads[row["ad_id"]]["genres"] for row in rows])
     liked = counted([row["clicked_genres"] for row in rows])
-    fold = np.where(is_test, FOLDS, random.integers(FOLDS, size=len(rows)))
-    rates = _rates(user, ad, genres, click, fold)
-    is_new = rates[:, 3] == 0
-    rates[is_new | ~is_test & (random.random(len(rows)) < _HIDDEN_ADS), 2:4] = np.nan
     year = [float(ads[row["ad_id"]]["year"] or "nan") for row in rows]
     length = [len(row["clicked_ads"].split("|")) if row["clicked_ads"] else 0 for row in rows]
-    inputs = np.c_[genres, liked, (genres * liked).sum(1) / genres.sum(1), year, length, rates]
+    plain = np.c_[genres, liked, (genres * liked).sum(1) / genres.sum(1), year, length]
+    is_hidden = ~is_test & (random.random(len(rows)) < _HIDDEN_ADS)
 
-    fitted, checked = (
-        lightgbm.Dataset(inputs[part], click[part]) for part in (~is_test & (fold > 0), fold == 0)
-    )
-    stopping = lightgbm.early_stopping(40, verbose=False)
-    model = lightgbm.train(SETTINGS | {"seed": seed}, fitted, 1_000, [checked], callbacks=[stopping])
-    scored = Predictions(np.asarray(model.predict(inputs)), click, np.ones(len(rows)), user, ad, is_new)
-    return measure_groups(scored.where(is_test))
+    def inputs(fold: np.ndarray) -> np.ndarray:
+        rates = _rates(user, ad, genres, click, np.pad(fold, (0, is_test.sum()), constant_values=FOLDS))
+        rates[is_hidden | (rates[:, 3] == 0), 2:4] = np.nan
+        return np.c_[plain, rates]
+
+    predict = boost(inputs, 0, click[~is_test], None, np.arange(len(training)), _SETTINGS | {"seed": seed})
+    tested = (column[is_test] for column in (click, np.ones(len(rows)), user, ad, ~np.isin(ad, ad[~is_test])))
+    return measure_groups(Predictions(predict(), *tested))
 
 
 def _read(path: Path) -> list[dict[str, str]]:
