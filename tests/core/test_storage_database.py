@@ -141,7 +141,7 @@ def test_a_rollback_returns_through_earlier_models(stores):
 
     switch("a")
     switch("b")
-    assert switch("c", 0.25) == Deployment("b", "a", "c", 0.25)
+    assert switch("c", 0.25) == Deployment("b", "a", "c", 0.25, None, pytest.approx(time.time(), abs=60))
     assert switch("c") == Deployment("c", "b")
     assert switch("b", rolling_back="c") == Deployment("b", "a")
 
