@@ -23,7 +23,7 @@ from sightrank_service.service import Service
 from tests.support.explanations import assert_explains
 from tests.support.processes import Server
 from tests.support.shop import read_rows
-from tests.support.simulation import clicked, impressions, scored_by, spec_for
+from tests.support.simulation import clicked, impressions, scored_by, spec_for, trainer_for, training_data_for
 
 ROWS, ADS, SLOTS = 90_000, 300, np.array([0.7, 0, -0.6])
 RANDOM = np.random.default_rng(5)
@@ -36,18 +36,18 @@ def truth(ad, slot, moment):
     return sigmoid(-2.2 + APPEAL[ad] + SLOTS[slot - 1] + 0.6 * is_evening + 0.8 * is_fresh)
 
 
-def page_views():
-    moment = START + np.arange(ROWS // 3) * 14 * DAY / (ROWS // 3)
+def page_views(rows=ROWS):
+    moment = START + np.arange(rows // 3) * 14 * DAY / (rows // 3)
     running = np.sort(LAUNCHED).searchsorted(moment)[:, None]
-    ads = LAUNCHED.argsort()[(RANDOM.random((ROWS // 3, 3)) * running).astype(int)]
+    ads = LAUNCHED.argsort()[(RANDOM.random((rows // 3, 3)) * running).astype(int)]
     ad = np.take_along_axis(ads, (RANDOM.normal(0, 0.4, ads.shape) - APPEAL[ads]).argsort(1), 1).ravel()
     log = {
         "ad": ad,
-        "slot": np.tile([1, 2, 3], ROWS // 3),
+        "slot": np.tile([1, 2, 3], rows // 3),
         "time": moment.repeat(3),
         "launched": LAUNCHED[ad],
     }
-    return clicked(impressions(ROWS) | log, truth(ad, log["slot"], log["time"]))
+    return clicked(impressions(rows) | log, truth(ad, log["slot"], log["time"]))
 
 
 LOG = page_views()
@@ -66,6 +66,15 @@ def trained(tmp_path_factory):
         spec,
         {name: np.array([float(row[name]) for row in rows]) for name in ("pctr", "pctr_at_position")},
     )
+
+
+def test_a_log_too_large_to_fit_twice_gives_each_slot_its_own_effect(tmp_path):
+    log = page_views(900_000)
+    with training_data_for(tmp_path, log, {"position": "slot"}, features={}, train={}) as data:
+        trainer = trainer_for(data)
+        learner, _ = trainer.final(trainer.trial(data.rows), data.rows)
+    effects = np.array([*learner.position_effects().values()])
+    assert effects - effects[1] == pytest.approx(SLOTS, abs=0.06)
 
 
 def test_each_slot_is_priced_as_if_any_ad_were_put_there(trained):

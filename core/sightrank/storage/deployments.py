@@ -101,12 +101,17 @@ class Deployments:
                 )
             if share == 1:
                 connection.execute(_promotions.insert().values(change=change, model=model, rolled_back=False))
-            elif (model, share) != (before.canary, before.canary_share):
-                connection.execute(schema.state.update().values(canary_since=time.time()))
+            connection.execute(schema.state.update().values(staged=None))
+            if not keep_canary and (model, share) != (before.canary, before.canary_share):
+                canary, since = (model, time.time()) if share < 1 else (None, None)
+                state = schema.state.update().values(
+                    canary=canary, canary_share=share % 1, canary_since=since
+                )
+                connection.execute(state)
                 connection.execute(_arms.delete())
-            canary = {"canary": model if share < 1 else None, "canary_share": share % 1}
-            connection.execute(schema.state.update().values(staged=None, **({} if keep_canary else canary)))
 
     def end_canary(self) -> None:
         with self._database.change() as (connection, _):
-            connection.execute(schema.state.update().values(canary=None, canary_share=None))
+            connection.execute(
+                schema.state.update().values(canary=None, canary_share=None, canary_since=None)
+            )

@@ -1,6 +1,7 @@
-"""Measures a fitted model's level on a sample of its own rows."""
+"""Measures a fitted model's level and position effects on a sample of its own rows."""
 
 import numpy as np
+import torch
 
 from sightrank.clock import HOUR
 from sightrank_training.ctr.batches import Batcher
@@ -9,9 +10,11 @@ from sightrank_training.ctr.click_history import ClickHistory
 from sightrank_training.ctr.data.selection import Selection, period_starts, periods_of
 from sightrank_training.ctr.data.splitting import Split
 from sightrank_training.ctr.learner import Learner
+from sightrank_training.ctr.position_errors import position_errors
 from sightrank_training.ctr.predicting import score
 
 QUICK_SAMPLE_ROWS, SAMPLE_ROWS = 40_000, 120_000
+_POSITION_ROWS = 500_000
 
 
 def set_level(
@@ -30,6 +33,18 @@ def set_level(
     learner.calibration, learner.click_history = with_level(
         learner.calibration, sample, fresh, earlier, parent_rate
     )
+
+
+def set_positions(learner: Learner, batcher: Batcher, rows: Selection) -> None:
+    """Corrects the position effects. The level depends on them, so it is set afterwards."""
+    if len(np.unique(rows.summary.sample["position"])) < 2:
+        return
+    sample = rows.where(lambda block: block["position"] > 0).thinned(_POSITION_ROWS / rows.summary.rows)
+    scored = score(learner, batcher, sample, counted=True)
+    if scored.rows.clicks:
+        positions = np.concatenate([block["position"] for block in sample])
+        seen, errors = position_errors(scored.level_free(learner.calibration), positions)
+        learner.position_bias.data[seen.tolist()] += torch.from_numpy(errors).to(learner.position_bias)
 
 
 def at_their_times(validation: Scored, learner: Learner, batcher: Batcher, held: Split) -> Scored:

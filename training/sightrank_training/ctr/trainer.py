@@ -20,7 +20,13 @@ from sightrank_training.ctr.data.layout import Layout, lay_out
 from sightrank_training.ctr.data.selection import Selection, rows_of
 from sightrank_training.ctr.data.splitting import Split, split
 from sightrank_training.ctr.learner import Learner
-from sightrank_training.ctr.levelling import QUICK_SAMPLE_ROWS, SAMPLE_ROWS, at_their_times, set_level
+from sightrank_training.ctr.levelling import (
+    QUICK_SAMPLE_ROWS,
+    SAMPLE_ROWS,
+    at_their_times,
+    set_level,
+    set_positions,
+)
 from sightrank_training.ctr.models.base import Part
 from sightrank_training.ctr.models.kinds import build_model
 from sightrank_training.ctr.models.visual import CodebookWeights
@@ -139,6 +145,7 @@ class Trainer:
             learner.resume(trial.learner)
         loop.train("Final fit", None)
         learner.calibration = trial.learner.calibration
+        set_positions(learner, batcher, rows)
         set_level(learner, batcher, rows, SAMPLE_ROWS, self.parent, self.parent_rate)
         if trial.learner.lookalikes:
             learner.lookalikes = find_lookalikes(learner, batcher, rows, self.parent)
