@@ -12,7 +12,7 @@ MAX_NUMBER = 1e38
 MAX_BID = 1e12
 MAX_JSON_BYTES = 8 << 20
 MAX_JSON_VALUES = 400_000
-MAX_CANDIDATE_ITEMS = 150_000
+MAX_CANDIDATE_ITEMS = 100_000
 """The words and list items that a model may read from all the candidates of one request."""
 MAX_FEATURES_BYTES = 256 << 10
 MAX_PICTURE_BYTES = 32 << 20

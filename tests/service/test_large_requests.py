@@ -57,8 +57,16 @@ def test_long_texts_are_scored_by_their_first_words(server, words):
         {"candidates": [{"snippet": "…" * 20_000}] * 130},
         {"candidates": [{"keywords": "a|" * 99}] * 10_000},
         {"candidates": [{"keywords": [1e308] * 30}] * 1_000},
+        {"candidates": [{"keywords": [10**600] * 10}] * 1_200},
     ],
-    ids=["nested lists", "texts that expand", "texts without words", "lists", "extreme numbers"],
+    ids=[
+        "nested lists",
+        "texts that expand",
+        "texts without words",
+        "lists",
+        "extreme numbers",
+        "long numbers",
+    ],
 )
 def test_more_work_than_others_can_wait_for_is_refused(server, features):
     assert score(server, **features).status_code == 413

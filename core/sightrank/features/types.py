@@ -157,9 +157,7 @@ class Tags(Feature):
     def encode(self, values: Sequence[Any], lookups: Lookups) -> Array:
         lists = [_items(value)[-self.max_length :] for value in values]
         items = [*chain.from_iterable(lists)]
-        lookups.spend(
-            len(items) + [*map(type, items)].count(float)
-        )  # spelling a fraction takes as long again
+        lookups.spend(2 * len(items) - [*map(type, items)].count(str))  # a number must be spelt first
         return _padded(self._rows(items, lookups), [*map(len, lists)])
 
     def encode_column(self, column: "pa.Array", lookups: Lookups) -> Array:

@@ -15,9 +15,9 @@ T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
 _NOT_A_VALUES_START = bytes(set(range(256)) - set(b",[{"))
-_SMALL_BODY_BYTES, _MAX_EXTREME_NUMBERS = 48 << 10, 5_000
+_SMALL_BODY_BYTES, _MAX_EXTREME_NUMBERS = 48 << 10, 2_000
 _DIGITS_ALIKE = bytes.maketrans(b"123456789E]}", b"000000000e,,")
-_EXTREME = re.compile(rb"e000+,")
+_EXTREME, _LONG = re.compile(rb"e000+,"), b"0" * 80 + b","
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -50,15 +50,14 @@ def check_volume(body: bytes, field: str | None = None) -> None:
             f"JSON may have {MAX_JSON_VALUES} values, counted by commas and opening brackets", field
         )
     if len(body) > _SMALL_BODY_BYTES and _extreme_numbers(body) > _MAX_EXTREME_NUMBERS:
-        raise TooLarge(
-            f"JSON may have {_MAX_EXTREME_NUMBERS} numbers with an exponent of three digits", field
-        )
+        message = f"JSON may have {_MAX_EXTREME_NUMBERS} numbers with 80 digits, or an exponent of three"
+        raise TooLarge(message, field)
 
 
 def _extreme_numbers(body: bytes) -> int:
-    """Counts numbers such as `1e308`. Near a double's limits, one takes a hundred times as long."""
+    """Counts numbers such as `1e308`. They, and very long ones, take a hundred times as long."""
     shapes = body.translate(_DIGITS_ALIKE, b" \t\r\n+-.")
-    return sum(1 for _ in islice(_EXTREME.finditer(shapes), _MAX_EXTREME_NUMBERS + 1))
+    return shapes.count(_LONG) + sum(1 for _ in islice(_EXTREME.finditer(shapes), _MAX_EXTREME_NUMBERS + 1))
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", body: bytes, field: str | None = None) -> T:
